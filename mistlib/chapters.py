@@ -1,0 +1,177 @@
+"""The book's chapters as programs: list them, and run one with other parameters."""
+
+import ast
+import json
+import logging
+import os
+import random
+import sys
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mistlib.results import _BOOK
+
+if TYPE_CHECKING:
+    import torch
+
+__all__ = ["names", "parameters", "run", "setup"]
+
+
+def setup(device: str = "cpu", seed: int = 0) -> "torch.device":
+    """Prepare this process for a chapter, and return the device to compute on.
+
+    Unlike the rest of the library, this changes global state: it seeds Python, NumPy and PyTorch,
+    sets the plot theme and, on the CPU, keeps to one thread, so that sums are always taken in
+    the same order.
+
+    Raises:
+        RuntimeError: If `device` is a GPU that this machine does not have.
+    """
+    import numpy as np
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    from mistlib import plots
+    from mistlib._device import resolve_device
+
+    resolved = resolve_device(device)
+    if resolved.type == "cpu":
+        torch.set_num_threads(1)
+        threadpool_limits(1)
+        for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
+            os.environ[variable] = "1"  # for libraries that are loaded later
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+    plots.theme()
+    return resolved
+
+
+def names() -> list[str]:
+    """Return the chapters' names, in alphabetical order."""
+    return sorted(path.stem for path in _BOOK.glob("*.ipynb"))
+
+
+def parameters(chapter: str, *, profile: str | None = None) -> dict[str, Any]:
+    """Return a chapter's parameters with their default values, or with a profile's values.
+
+    Args:
+        chapter: One of :func:`names`.
+        profile: ``"gpu"`` for the full sizes on CUDA, or ``"tiny"`` for a check that takes
+            seconds and whose results mean nothing.
+    """
+    notebook = json.loads(_path(chapter).read_text(encoding="utf-8"))
+    values = {}
+    for cell in notebook["cells"]:
+        if "parameters" in cell["metadata"].get("tags", ()):
+            for line in ast.parse("".join(cell["source"])).body:
+                match line:
+                    case (
+                        ast.Assign(targets=[ast.Name(id=name)], value=value)
+                        | ast.AnnAssign(target=ast.Name(id=name), value=ast.expr() as value)
+                    ):
+                        values[name] = ast.literal_eval(value)
+    if profile is None:
+        return values
+    profiles = notebook["metadata"].get("mistlib", {}).get("profiles", {})
+    if profile not in profiles:
+        raise ValueError(f"{chapter} has no profile {profile!r}; it has: {', '.join(profiles)}")
+    return values | ({"device": "cuda"} if profile == "gpu" else {}) | profiles[profile]
+
+
+def run(
+    chapter: str,
+    output: str | os.PathLike[str],
+    *,
+    values: Mapping[str, Any] | None = None,
+    profile: str | None = None,
+    progress: bool = True,
+) -> None:
+    """Run a chapter with papermill, and save it with its new outputs as the notebook `output`.
+
+    Args:
+        chapter: One of :func:`names`.
+        output: The file to write. The chapter itself is never changed.
+        values: Parameters to set. They take precedence over the profile's.
+        profile: As in :func:`parameters`.
+        progress: Whether to show a progress bar and what the cells print.
+
+    Raises:
+        ValueError: For an unknown chapter, profile or parameter, listing the right ones.
+        RuntimeError: If the device is missing, or a cell fails. `output` then shows how far the
+            chapter got.
+    """
+    changes = _changes(chapter, values or {}, profile)
+    output = Path(output)
+    if output.suffix != ".ipynb":
+        raise ValueError(f"the output's name must end in .ipynb, got {output}")
+    if output.exists() and any(output.samefile(page) for page in _pages().values()):
+        raise ValueError(f"{output} is a page of the book itself; choose another output file")
+    output.parent.mkdir(parents=True, exist_ok=True)
+    _execute(_path(chapter), output, changes, progress=progress)
+
+
+def _pages() -> dict[str, Path]:
+    """Every notebook of the book by name: the chapters, the opening page and the figure pages."""
+    paths = [*_BOOK.glob("*.ipynb"), *_BOOK.glob("start/*.ipynb"), *_BOOK.glob("reference/*.ipynb")]
+    return {path.stem: path for path in sorted(paths)}
+
+
+def _path(chapter: str) -> Path:
+    name = Path(chapter).name.removesuffix(".ipynb")
+    if name not in names():
+        raise ValueError(f"there is no chapter {chapter!r}; the chapters are: {', '.join(names())}")
+    return _BOOK / f"{name}.ipynb"
+
+
+def _changes(chapter: str, values: Mapping[str, Any], profile: str | None) -> dict[str, Any]:
+    """The parameters that differ from the chapter's defaults, checked before a kernel starts."""
+    defaults = parameters(chapter)
+    wanted = parameters(chapter, profile=profile) | dict(values)
+    for name in wanted:
+        if name not in defaults:
+            known = ", ".join(defaults)
+            raise ValueError(f"{chapter} has no parameter {name!r}; its parameters are: {known}")
+    if wanted.get("device", "cpu") != "cpu":
+        from mistlib._device import resolve_device
+
+        resolve_device(wanted["device"])
+    return {name: value for name, value in wanted.items() if value != defaults[name]}
+
+
+def _execute(
+    page: Path,
+    output: Path,
+    changes: Mapping[str, Any],
+    *,
+    progress: bool = False,
+    cwd: str | None = None,
+) -> None:
+    if not all(find_spec(package) for package in ("papermill", "ipykernel", "seaborn")):
+        raise RuntimeError(
+            "running a chapter needs the extra 'book': in a clone of mistlib, "
+            'type pip install ".[book]"'
+        )
+    import papermill
+
+    logging.getLogger("papermill").setLevel(logging.ERROR)
+    try:
+        papermill.execute_notebook(
+            page,
+            output,
+            dict(changes),
+            kernel_name="python3",
+            cwd=cwd,
+            progress_bar=progress,
+            stdout_file=sys.stdout if progress else None,
+            request_save_on_cell_execute=progress,
+            start_timeout=300,
+            extra_arguments=["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"],
+        )
+    except papermill.PapermillExecutionError as error:
+        raise RuntimeError(
+            f"{page.stem} stopped at cell [{error.exec_count}] with {error.ename}: "
+            f"{error.evalue} (the traceback is in {output})"
+        ) from None
