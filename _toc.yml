@@ -1,0 +1,36 @@
+format: jb-book
+root: book/start/index
+parts:
+  - caption: Start
+    chapters:
+      - file: book/notation
+  # - caption: Matching embeddings
+  #   numbered: 1
+  #   chapters:
+  #     - file: book/domain_shift
+  #     - file: book/supervised_loss
+  #     - file: book/unsupervised_loss
+  #     - file: book/training
+  #     - file: book/reproducing
+  # - caption: Estimating information
+  #   numbered: 1
+  #   chapters:
+  #     - file: book/marginal_entropy
+  #     - file: book/conditional_entropy
+  #     - file: book/critics
+  #     - file: book/neighbours
+  #     - file: book/trust
+  # - caption: Together
+  #   numbered: 1
+  #   chapters:
+  #     - file: book/embedding
+  #     - file: book/own_data
+  - caption: Reference
+    chapters:
+      - file: book/reference/api
+      - file: book/reference/running
+      # - file: book/reference/figures_avda
+      # - file: book/reference/figures_estimates
+      # - file: book/reference/figures_speed
+      # - file: book/reference/errata
+      - file: book/reference/bibliography
