@@ -1,0 +1,89 @@
+"""What every estimator has in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+
+class MIEstimator(nn.Module, ABC):
+    r"""An estimator of :math:`I(x; y)`, in nats, from a batch of paired rows.
+
+    A subclass writes :meth:`terms`, and :meth:`prepare` if it has something to learn from the
+    data without gradients. It need not have parameters. Calling an estimator gives its loss.
+
+    Attributes:
+        bounds: Maps ``"lower"`` and ``"upper"`` to the condition under which the estimate is such
+            a bound, in expectation over rows that it was not fitted on. Empty if it is neither.
+        default_batch_size: The rows that :func:`evaluate_mi` passes at once unless told
+            otherwise; ``None`` for all of them.
+    """
+
+    bounds: Mapping[str, str] = {}
+    default_batch_size: int | None = 128
+
+    @abstractmethod
+    def terms(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the loss (a scalar) and each row's term of the estimate, shape ``(n,)``.
+
+        Args:
+            x: Shape ``(n, x_dim)``.
+            y: Shape ``(n, y_dim)``.
+        """
+
+    def prepare(self, x: Tensor, y: Tensor) -> None:
+        """Learn what needs no gradient, such as the data's units. Only the first call counts.
+
+        :func:`train_mi_estimator` calls this. In a loop of your own, call it once beforehand,
+        unless the columns already have a mean near 0 and a variance near 1.
+        """
+
+    def loss(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return what training minimises, which is not always minus the estimate."""
+        return self.terms(*paired(x, y))[0]
+
+    def mutual_information(self, x: Tensor, y: Tensor) -> Tensor:
+        """Return the estimate on this batch, in nats, differentiable in `x` and `y`."""
+        return self.terms(*paired(x, y))[1].mean()
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensor:
+        return self.loss(x, y)
+
+    def extra_repr(self) -> str:
+        claims = [f"{kind} bound: {condition}" for kind, condition in self.bounds.items()]
+        return "; ".join(claims) or "neither an upper nor a lower bound"
+
+
+def paired(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Check that `x` and `y` hold the same number of rows; a vector becomes one column."""
+    for name, value in (("x", x), ("y", y)):
+        if not isinstance(value, Tensor):
+            raise TypeError(f"{name} must be a tensor, got {type(value).__name__}")
+        if value.ndim == 0 or value.shape[0] == 0:
+            raise ValueError(f"{name} has no rows: its shape is {tuple(value.shape)}")
+    if x.shape[0] != y.shape[0]:
+        raise ValueError(f"x has {len(x)} rows and y has {len(y)}; they must be paired")
+    return x[:, None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
+
+
+def whole_number(name: str, value: object, least: int | None = 1) -> int:
+    """Return the option `value` as an int, or say what is wrong with it."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if least is not None and int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    return int(value)
+
+
+def count_negatives(neg_samples: int, n: int) -> int:
+    """Return M for a batch of `n` rows. M equals `n` exactly when the positive is among them."""
+    if neg_samples == 0:
+        return n
+    return max(1, min(neg_samples if neg_samples > 0 else n + neg_samples, n - 1))
+
+
+def partners(n: int, m: int, device: torch.device) -> Tensor:
+    """Return (i + j) mod n for each row i and j = 0, ..., m: first itself, then its negatives."""
+    return (torch.arange(n + m, device=device) % n).unfold(0, m + 1, 1)  # (n, m + 1)

@@ -1,0 +1,81 @@
+"""The two building blocks of learned densities and critics."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from mistlib.mi._base import whole_number
+
+HIDDEN_DIMS = (64, 32)
+
+
+class MLP(nn.Module):
+    """A ReLU network, whose last layer starts at `gain` times its usual size."""
+
+    def __init__(
+        self, input_dim: int, hidden_dims: Sequence[int], output_dim: int, gain: float = 1.0
+    ) -> None:
+        super().__init__()
+        if not isinstance(hidden_dims, Sequence):
+            raise TypeError(f"hidden_dims must be a list such as [64, 32], got {hidden_dims!r}")
+        hidden = [whole_number("each of hidden_dims", width) for width in hidden_dims]
+        layers = [nn.Linear(*sizes) for sizes in pairwise([input_dim, *hidden, output_dim])]
+        self.hidden, self.last = nn.ModuleList(layers[:-1]), layers[-1]
+        with torch.no_grad():
+            self.last.weight *= gain
+            self.last.bias *= gain
+
+    def forward(self, h: Tensor) -> Tensor:
+        for layer in self.hidden:
+            h = layer(h).relu_()
+        return self.last(h)
+
+
+class Units(nn.Module):
+    """Standardises columns by a mean and a scale that are set once and never trained."""
+
+    loc: Tensor
+    scale: Tensor
+    fitted: Tensor
+
+    def __init__(self, name: str, dim: int) -> None:
+        super().__init__()
+        self.name, self.dim = name, whole_number(name, dim)
+        self.register_buffer("loc", torch.zeros(dim))
+        self.register_buffer("scale", torch.ones(dim))
+        self.register_buffer("fitted", torch.tensor(False))
+
+    def check(self, value: Tensor) -> Tensor:
+        if value.ndim == 0 or value.shape[-1] != self.dim:
+            raise ValueError(
+                f"{self.name} is {self.dim}, but the data has shape {tuple(value.shape)}; "
+                "its last axis must hold the columns"
+            )
+        return value
+
+    @torch.no_grad()
+    def fit(self, rows: Tensor) -> None:
+        if not self.fitted:
+            scale, loc = torch.std_mean(self.check(rows).double(), dim=0, correction=0)
+            self.loc.copy_(loc)
+            self.scale.copy_(scale.where(scale > 0, 1))
+            self.fitted.fill_(True)
+
+    def forward(self, value: Tensor) -> Tensor:
+        scale = self.scale
+        return ((self.check(value) - self.loc) / scale).to(scale.dtype)
+
+
+def prepare_part(part: object, *data: Tensor) -> None:
+    """Prepare a density or critic, unless it is known or frozen and so must stay as it is."""
+    learns = isinstance(part, nn.Module) and any(p.requires_grad for p in part.parameters())
+    if learns and hasattr(part, "prepare"):
+        part.prepare(*data)
+
+
+def log_mean_exp(scores: Tensor) -> Tensor:
+    """The log of the mean of ``exp(scores)`` over the last axis, without overflow."""
+    return scores.logsumexp(-1) - math.log(scores.shape[-1])
