@@ -1,8 +1,12 @@
 """Estimators of mutual information, and the densities and critics that they use. All in nats."""
 
+from mistlib.mi import tasks
 from mistlib.mi._base import MIEstimator
 from mistlib.mi._critics import JointCritic, SeparableCritic
+from mistlib.mi._direct import KSG, Binning, GaussianCopula
 from mistlib.mi._discriminative import FLO, JS, MINE, NWJ, SMILE, TUBA, AlphaTUBA, InfoNCE
+from mistlib.mi._estimate._main import estimate_mi
+from mistlib.mi._estimate._result import MIResult
 from mistlib.mi._flows import (
     ConditionalTransformedNormalModule,
     TransformedNormalModule,
@@ -25,18 +29,22 @@ from mistlib.mi._transforms import conditional_linear, linear
 __all__ = [
     "AlphaTUBA",
     "BA",
+    "Binning",
     "CLUB",
     "ConditionalTransformedNormalModule",
     "DoE",
     "FLO",
     "GM",
+    "GaussianCopula",
     "Hybrid",
     "InfoNCE",
     "JS",
     "JointCritic",
+    "KSG",
     "L1Out",
     "MIEstimator",
     "MINE",
+    "MIResult",
     "MultivariateCorrelatedNormal",
     "MultivariateCorrelatedNormalMixture",
     "NWJ",
@@ -49,11 +57,13 @@ __all__ = [
     "conditional_linear",
     "conditional_normal_mixture",
     "conditional_transformed_normal",
+    "estimate_mi",
     "evaluate_mi",
     "joint_normal_mixture",
     "joint_transformed_normal",
     "linear",
     "normal_mixture",
+    "tasks",
     "train_mi_estimator",
     "transformed_normal",
 ]

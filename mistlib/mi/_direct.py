@@ -1,0 +1,141 @@
+"""Estimators that need no training: neighbours, ranks and bins.
+
+Each computes its estimate from the batch that it is given, on the CPU and without gradients.
+"""
+
+from abc import abstractmethod
+
+import numpy as np
+import torch
+from scipy import linalg, special, stats
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from mistlib.mi._base import MIEstimator, whole_number
+from mistlib.mi._hybrid import _k_means
+
+
+class _Direct(MIEstimator):
+    default_batch_size = None
+
+    def terms(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+        arrays = [v.detach().cpu().double().reshape(len(v), -1).numpy() for v in (x, y)]
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise ValueError(f"{type(self).__name__} needs finite values, got NaN or infinity")
+        rows = torch.as_tensor(self._rows(*map(_standardize, arrays)), device=x.device)
+        return -rows.mean(), rows
+
+    @abstractmethod
+    def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray: ...
+
+
+class KSG(_Direct):
+    r"""The first nearest-neighbour estimator of Kraskov, Stögbauer and Grassberger (2004).
+
+    .. math:: \psi(k) + \psi(N) - \frac1N \sum_i \big[\psi(n_{x,i}) + \psi(n_{y,i})\big]
+
+    Row i's k-th neighbour lies at the distance :math:`\epsilon_i`, in the maximum norm of the
+    standardised columns. :math:`n_{x,i}` counts the rows, i among them, that are closer than that
+    in x. It is not a bound, and it is too low beyond a few dimensions.
+
+    Discrete and mixed variables work too. A row with k or more exact twins takes its own count
+    in place of k, as in Gao et al. (2017), and other ties are broken by a fixed, tiny noise.
+
+    Args:
+        k: The number of neighbours. More gives less variance and more bias.
+
+    >>> bits = torch.arange(1000) % 2
+    >>> round(float(KSG().mutual_information(bits, bits)), 2)
+    0.69
+    """
+
+    def __init__(self, *, k: int = 5) -> None:
+        super().__init__()
+        self.k = whole_number("k", k)
+
+    def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if len(x) <= self.k:
+            raise ValueError(f"KSG with k={self.k} needs more than {self.k} rows, got {len(x)}")
+        k, n_x, n_y = _twins(np.hstack([x, y])), _twins(x), _twins(y)
+        alone = k <= self.k
+        rng = np.random.default_rng(0)
+        x, y = (v + rng.uniform(0, 1e-9, v.shape) for v in (x, y))
+        joint = np.hstack([x, y])
+        distance = KDTree(joint).query(joint[alone], [self.k + 1], p=np.inf)[0][:, 0]
+        inside = np.maximum(distance - 1e-14, 0)
+        k[alone], n_x[alone], n_y[alone] = self.k, *(_within(v, alone, inside) for v in (x, y))
+        psi = special.digamma
+        return psi(k) + psi(len(x)) - psi(n_x) - psi(n_y)
+
+
+class GaussianCopula(_Direct):
+    r"""The information of a normal distribution fitted to normal scores (Ince et al., 2017).
+
+    .. math:: -\frac12 \sum_j \log(1 - \rho_j^2) - \text{bias}
+
+    The :math:`\rho_j` are canonical correlations. The bias is the sum's exact mean for independent
+    normal data, so the estimate can be negative. It is right for any monotone maps of the columns
+    of a normal vector, and blind to dependence that is not monotone.
+    """
+
+    bounds = {"lower": "if the normal scores of x are jointly normal, and so are those of y"}
+
+    def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        n, width = len(x), x.shape[1] + y.shape[1]
+        if n < width + 2:
+            raise ValueError(f"the copula of {width} columns needs {width + 2} rows, got {n}")
+        scores = (special.ndtri(stats.rankdata(v, axis=0) / (n + 1)) for v in (x, y))
+        u, v = (linalg.orth(_standardize(z), rcond=1e-9) for z in scores)
+        a, rho, b = np.linalg.svd(u.T @ v, full_matrices=False)
+        # The mean of a Wishart matrix's log-determinant, summed over its first d dimensions.
+        mean = np.append(0, special.digamma((n - 1 - np.arange(width)) / 2).cumsum())
+        bias = (mean[u.shape[1]] + mean[v.shape[1]] - mean[u.shape[1] + v.shape[1]]) / 2
+        u, v = u @ a * n**0.5, v @ b.T * n**0.5
+        residual = np.maximum(1 - rho**2, 1e-12)  # equal ranks would give infinity
+        log_ratio = (v**2 - (v - rho * u) ** 2 / residual - np.log(residual)) / 2
+        return log_ratio.sum(1) - bias
+
+
+class Binning(_Direct):
+    r"""The information between k-means bins of x and of y, from their table of counts.
+
+    .. math:: \sum_{a, b} \hat p(a, b) \log \frac{\hat p(a, b)}{\hat p(a)\,\hat p(b)}
+        - \frac{B_{xy} - B_x - B_y + 1}{2N}
+
+    Each B counts occupied cells; that term is Miller and Madow's correction. Binning loses
+    information, and the estimate cannot pass the log of `n_bins`.
+
+    Args:
+        n_bins: Bins for each variable. One with no more distinct rows than this keeps them all.
+    """
+
+    bounds = {"lower": "if there are many rows for each pair of bins"}
+
+    def __init__(self, *, n_bins: int = 16) -> None:
+        super().__init__()
+        self.n_bins = whole_number("n_bins", n_bins, least=2)
+
+    def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        a, b = (KDTree(_k_means(torch.tensor(v), self.n_bins).numpy()).query(v)[1] for v in (x, y))
+        both, n_a, n_b = _twins(np.column_stack([a, b])), _twins(a[:, None]), _twins(b[:, None])
+        cells = (1 / both - 1 / n_a - 1 / n_b).sum()
+        return np.log(len(x) * both / (n_a * n_b)) - (cells + 1) / (2 * len(x))
+
+
+def _standardize(v: np.ndarray) -> np.ndarray:
+    return (v - v.mean(0)) / np.where(np.ptp(v, axis=0) > 0, v.std(0), np.inf)
+
+
+def _twins(v: np.ndarray) -> np.ndarray:
+    """For each row, how many rows equal it, itself included."""
+    rows = v[:, 0] if v.shape[1] == 1 else v
+    _, which, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
+    return counts[which.ravel()]
+
+
+def _within(v: np.ndarray, rows: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """For each of `rows`, how many rows lie within its `radius`, itself included."""
+    if v.shape[1] > 1:
+        return KDTree(v, 64).query_ball_point(v[rows], radius, p=np.inf, return_length=True)
+    line, centre = np.sort(v[:, 0]), v[rows, 0]
+    return line.searchsorted(centre + radius, "right") - line.searchsorted(centre - radius)
