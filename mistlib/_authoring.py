@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -61,7 +61,7 @@ def _root() -> Path:
     return root
 
 
-def _run_all(tasks: dict[str, Callable[[], None]], jobs: int) -> None:
+def _run_all(tasks: Mapping[str, Callable[[], None]], jobs: int) -> None:
     """Run every task, whatever becomes of the others, and then raise the failures."""
     failures = []
     pool = Parallel(min(jobs, len(tasks)), return_as="generator_unordered", batch_size=1)

@@ -1,12 +1,13 @@
 """The command ``mistlib``. Each command imports what it needs when it runs, so help is quick."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from mistlib import __version__
 
@@ -35,6 +36,65 @@ def _parser() -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         sub.set_defaults(module=module)
         return sub
+
+    def columns(sub: argparse.ArgumentParser, flag: str, meaning: str, **more: Any) -> None:
+        sub.add_argument(flag, action="append", default=[], metavar="COLUMNS", help=meaning, **more)
+
+    mi = command("mi", "_mi", "estimate the mutual information between columns of a table")
+    mi.add_argument("file", metavar="FILE", help="a CSV, TSV or .xlsx table")
+    columns(mi, "--x", "names with commas between; leave it out to rank every other column")
+    columns(mi, "--y", "what the information is about", required=True)
+    columns(mi, "--given", "columns to condition on")
+    mi.add_argument("--method", default="auto", metavar="NAME", help="an estimator's name (auto)")
+    mi.add_argument("--bits", action="store_true", help="print bits instead of nats")
+    mi.add_argument("--json", action="store_true", help="print the result's fields as JSON")
+
+    adapt = command("adapt", "_adapt", "fill in a target table's missing labels with AVDA")
+    adapt.add_argument("source", metavar="SOURCE", help="a table with labels")
+    adapt.add_argument("target", metavar="TARGET", help="the same columns, with few or no labels")
+    adapt.add_argument("--label", required=True, metavar="COLUMN", help="the column to predict")
+    adapt.add_argument(
+        "-o", "--output", required=True, metavar="FILE", help="the .csv, .tsv or .xlsx to write"
+    )
+    adapt.add_argument("--save-model", metavar="FILE", help="also save the model, for AVDA.load")
+    adapt.add_argument(
+        "--recipe", default="strong", metavar="NAME", help="strong or paper (strong)"
+    )
+    for flag, phase in (("--pretrain-steps", "pretraining"), ("--steps", "adaptation")):
+        adapt.add_argument(flag, type=_positive, metavar="N", help=f"of {phase} (the recipe's)")
+
+    for sub in (mi, adapt):
+        columns(sub, "--ignore", "columns to leave out")
+        columns(sub, "--categories", "columns to read as categories, whatever they look like")
+        sub.add_argument(
+            "--decimal", choices=".,", metavar="MARK", help=". or , where 1,234 could be either"
+        )
+        sub.add_argument(
+            "--dates", choices=["dmy", "mdy"], help="the order, where 01/02/2024 could be either"
+        )
+        sub.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (the first)")
+        sub.add_argument("--seed", type=int, default=0, metavar="N", help="the random seed (0)")
+
+    reproduce = command("reproduce", "_reproduce", "run the AVDA paper's experiments")
+    tables = ["table1", "table2", "ablations", "baselines"]
+    reproduce.add_argument("table", choices=tables, metavar="TABLE", help=", ".join(tables))
+    reproduce.add_argument(
+        "--seeds", type=_positive, default=5, metavar="N", help="runs a cell (5)"
+    )
+    reproduce.add_argument(
+        "--jobs", type=_positive, default=1, metavar="N", help="runs at once (1)"
+    )
+    reproduce.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
+    reproduce.add_argument(
+        "--out",
+        default="mistlib-runs.csv",
+        metavar="FILE",
+        help="one row a run; a rerun adds what is missing (mistlib-runs.csv)",
+    )
+    for sub in (mi, adapt, reproduce):
+        sub.add_argument(
+            "--device", default="auto", metavar="NAME", help="auto, cpu or cuda (auto)"
+        )
 
     run = command("run", "_book", "run a chapter with papermill, or list the chapters")
     run.add_argument("chapter", nargs="?", help="leave it out to list chapters and parameters")
@@ -71,8 +131,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.command is None:
         parser.print_help()
         return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # users' names, on any terminal
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             getattr(import_module(f"mistlib.cli.{args.module}"), args.command)(args)
         sys.stdout.flush()

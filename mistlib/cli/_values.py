@@ -1,0 +1,225 @@
+"""From a column of text to numbers, dates or categories. What is ambiguous is an error."""
+
+import re
+import unicodedata
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+_DASHES = {"-", "--", "\u2013", "\u2014"}
+_MISSING = {"", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", r"\n", "?", "."}
+_MISSING |= {"#n/a", "#na", "#nv", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+# Gaps among numbers, but often real categories.
+_MAYBE_MISSING = {"none", "nil", "missing"} | _DASHES
+
+
+def _number_pattern(point: str, groups: str) -> re.Pattern[str]:
+    whole = rf"[1-9]\d{{0,2}}(?:[{groups} '’]\d{{3}})+|\d+"
+    return re.compile(rf"[+-]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?")
+
+
+_NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_CURRENCY = re.compile(r"^([-(]?)([$€£¥]) ?(.*)")
+_UNIT = re.compile(r"(.*\d\)?) ?([%$€£¥]|°?[^\W\d_]{1,3})")
+_TIME = r"(?:[ T,]+\d\d?:\d\d.*)?"
+_YEAR_FIRST = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?" + _TIME)
+_YEAR_LAST = re.compile(r"(\d\d?)([-/]|\.(?=\d+\.\d{4}|\d\d\.\d\d))(\d\d?)\2(\d{4}|\d\d)" + _TIME)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_WORDED = re.compile(
+    rf"(?:\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](?:\d{{4}}|\d\d)" + _TIME, re.IGNORECASE
+)
+_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+
+
+@dataclass(frozen=True)
+class Habits:
+    """How a file writes its values: what settles a column that could be read in two ways."""
+
+    decimal: str | None
+    dates: str | None
+    missing: frozenset[str]
+
+    @classmethod
+    def of(
+        cls, cells: pd.DataFrame, separator: str, decimal: str | None, dates: str | None
+    ) -> "Habits":
+        """Learn from a sample of the rows what the user has not said."""
+        marks, missing, commas = set(), set(_MISSING), False
+        for sample in cells.iloc[:: 1 + cells.size // 100_000].to_numpy().T:
+            texts = {tidy(cell).casefold() for cell in set(sample)} - _MISSING
+            numbers = {_split_unit(text)[0] for text in texts - _MAYBE_MISSING}
+            if numbers and all(map(is_number, numbers)):
+                missing |= texts & _MAYBE_MISSING
+                marks |= set(map(_marks, numbers)) - {".,"}
+                commas |= any("," in number for number in numbers)
+        if decimal is None and len(marks) == 1:
+            decimal = marks.pop()
+        elif decimal is None and separator != ";" and not commas:
+            decimal = "."
+        return cls(decimal, dates, frozenset(missing))
+
+
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same, less the quote that guards it in spreadsheets."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).replace("\u2212", "-")
+        text = text.replace("\u200b", "").replace("\ufeff", "")
+    text = " ".join(text.split())
+    return text[1:] if text.startswith(("'=", "'+", "'-", "'@")) else text
+
+
+def is_number(text: str) -> bool:
+    """Whether `text` is a number, with either decimal mark."""
+    return bool(_marks(text))
+
+
+def is_missing(text: str) -> bool:
+    """Whether `text` is one of the ways to write a gap. Some can be categories too."""
+    return text.casefold() in _MISSING or text.casefold() in _MAYBE_MISSING
+
+
+def spelling_key(text: str) -> str:
+    """What a word's spellings share. Short codes keep their case: Aa and AA are two genotypes."""
+    return text.casefold().removesuffix(".") if len(text) > 2 or text.lower() == "no" else text
+
+
+def is_identifier(values: pd.Series) -> bool:
+    """Whether a column names or counts the rows, rather than describing them."""
+    known = values.dropna()
+    if values.dtype != object:
+        return len(known) > 20 and bool((known.diff().iloc[1:] == 1).all())
+    return known.nunique() > max(20, 0.9 * len(known))
+
+
+def parse(cells: pd.Series, habits: Habits, *, as_text: bool = False) -> pd.Series:
+    """Return floats or text, with NaN for gaps. Raise `ValueError`, naming a row, if unsure."""
+    if not as_text and (plain := _plain_numbers(cells, habits.decimal)) is not None:
+        return plain
+    text = cells.map({cell: tidy(cell) for cell in cells.unique()}).astype(object)
+    counts = Counter(text)
+    missing = habits.missing - _DASHES if "+" in counts else habits.missing | _DASHES
+    counts = Counter({t: n for t, n in counts.items() if t.casefold() not in missing})
+    if as_text:
+        return text.where(text.isin(counts))
+    known = Counter({t: n for t, n in counts.items() if t.casefold() not in _MAYBE_MISSING})
+    for kind, reader in (("number", _numbers), ("date", _dates), ("time", _times)):
+        try:
+            values = reader(list(known), habits)
+        except _Unsure as unsure:
+            value, reason = unsure.args
+            raise ValueError(f"{value!r} in row {(text == value).idxmax()} {reason}") from None
+        if len(values) == len(known) and (known or not counts):
+            return text.map(values).astype(float)
+        if values and _mostly(values, known):
+            stray = next(t for t in known if t not in values)
+            raise ValueError(
+                f"most of it is {kind}s, but row {(text == stray).idxmax()} has {stray!r}; "
+                "mend or empty that cell, or name the column in --categories"
+            )
+    return text.map(_usual_spellings(counts, cells.name)).astype(object)
+
+
+class _Unsure(Exception):
+    """A value, and why it cannot be read."""
+
+
+def _mostly(part: dict[str, float], counts: Counter[str]) -> bool:
+    """Whether `part` is half of the rows, or most of the different values."""
+    return 2 * sum(counts[t] for t in part) >= counts.total() or 2 * len(part) > len(counts)
+
+
+def _plain_numbers(cells: pd.Series, decimal: str | None) -> pd.Series | None:
+    """The quick way through a column that holds nothing but bare numbers and plain gaps."""
+    joined = "\n".join(cells.mask(cells.isin(["", "NA"]), "nan"))
+    if "_" in joined or ("." in joined and decimal != "."):
+        return None
+    try:
+        texts = (joined.replace(",", ".") if decimal == "," else joined).split("\n")
+        values = pd.Series(np.array(texts, float), cells.index, name=cells.name)
+    except ValueError:
+        return None
+    return None if np.isinf(values).any() else values
+
+
+def _marks(text: str) -> str:
+    """The decimal marks with which `text` is a number: none, one or both."""
+    return "".join(mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(text))
+
+
+def _split_unit(text: str) -> tuple[str, str]:
+    unit = ""
+    if found := _CURRENCY.match(text):
+        text, unit = found[1] + found[3], found[2]
+    elif found := _UNIT.fullmatch(text):
+        text, unit = found[1], found[2]
+    if text.startswith("(") and text.endswith(")"):  # negative, in accounts
+        return f"-{text[1:-1]}", unit
+    return f"-{text[:-1]}" if text.endswith("-") else text, unit
+
+
+def _numbers(texts: list[str], habits: Habits) -> dict[str, float]:
+    parts = {text: _split_unit(text) for text in texts}
+    marks = {text: found for text, (bare, _) in parts.items() if (found := _marks(bare))}
+    if not marks:
+        return {}
+    unit, n = Counter(parts[text][1] for text in marks).most_common(1)[0]
+    if n < 0.8 * len(marks):  # 1st, 2nd, 3rd
+        unit = ""
+    marks = {text: found for text, found in marks.items() if parts[text][1] == unit}
+    shown = {found: text for text, found in marks.items() if len(found) == 1}
+    if len(shown) == 2:
+        raise _Unsure(shown[","], f"has a decimal comma but {shown['.']!r} a point; use only one")
+    mark = next(iter(shown), habits.decimal)
+    values = {}
+    for text in marks:
+        bare = parts[text][0]
+        if mark is None and ("." in bare or "," in bare):
+            reason = "may have a decimal mark or a thousands mark; give --decimal . or --decimal ,"
+            raise _Unsure(text, reason)
+        bare = re.sub(r"[. '’]" if mark == "," else r"[, '’]", "", bare).replace(",", ".")
+        values[text] = float(bare) / (100 if unit == "%" else 1)
+    return {text: value for text, value in values.items() if np.isfinite(value)}
+
+
+def _dates(texts: list[str], habits: Habits) -> dict[str, float]:
+    year_last = {text: found for text in texts if (found := _YEAR_LAST.fullmatch(text))}
+    days = [text for text, found in year_last.items() if int(found[1]) > 12]
+    months = [text for text, found in year_last.items() if int(found[3]) > 12]
+    if days and months:
+        raise _Unsure(days[0], f"has the day first but {months[0]!r} the month; use one order")
+    day_first = bool(days) or (not months and habits.dates != "mdy")
+    if not (days or months or habits.dates):
+        for text, found in year_last.items():
+            if found[2] != "." and int(found[1]) != int(found[3]):
+                reason = "may have the day or the month first; give --dates dmy or --dates mdy"
+                raise _Unsure(text, reason)
+    others = [text for text in texts if _YEAR_FIRST.fullmatch(text) or _WORDED.fullmatch(text)]
+    values: dict[str, float] = {}
+    for group, dayfirst in ((list(year_last), day_first), (others, False)):
+        stamps = pd.to_datetime(group, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
+        since = (stamps - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)
+        values |= {text: day for text, day in zip(group, since, strict=True) if not np.isnan(day)}
+    return values
+
+
+def _times(texts: list[str], _: Habits) -> dict[str, float]:
+    clocks = filter(None, map(_CLOCK.fullmatch, texts))
+    return {t[0]: int(t[1]) + int(t[2]) / 60 + float(t[3] or 0) / 3600 for t in clocks}
+
+
+def _usual_spellings(counts: Counter[str], column: object) -> dict[str, str]:
+    """Map each spelling of a word to its commonest one."""
+    usual: dict[str, str] = {}
+    spelling = {
+        text: usual.setdefault(spelling_key(text), text) for text, _ in counts.most_common()
+    }
+    if merged := [text for text in spelling if spelling[text] != text]:
+        warnings.warn(
+            f"column {column!r}: {merged[0]!r} is read as {spelling[merged[0]]!r}; "
+            "name the column in --categories to keep such spellings apart",
+            stacklevel=2,
+        )
+    return spelling

@@ -1,0 +1,251 @@
+import csv
+import io
+from datetime import date
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mistlib.cli import _tables, _writing
+from mistlib.cli._values import Habits, parse, tidy
+
+CLEAN = """\
+town,mass kg,count,day
+Köln,1.5,1200,2024-01-31
+Åre,NA,30,2024-02-01
+Köln,-0.25,5,NA
+NA,3.125,45000,1970-01-02
+"""
+EXPECTED = {
+    "town": ["Köln", "Åre", "Köln", np.nan],
+    "mass kg": [1.5, np.nan, -0.25, 3.125],
+    "count": [1200.0, 30.0, 5.0, 45000.0],
+    "day": [19753.0, 19754.0, np.nan, 1.0],
+}
+SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
+HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+
+
+def replaced(text, *changes):
+    for old, new in changes:
+        text = text.replace(old, new)
+    return text
+
+
+def dated(*days):
+    return replaced(
+        CLEAN, ("2024-01-31", days[0]), ("2024-02-01", days[1]), ("1970-01-02", days[2])
+    )
+
+
+def workbook(*sheets):
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for i, rows in enumerate(sheets):
+        sheet = book.create_sheet(f"S{i}")
+        for row in rows:
+            sheet.append(row)
+    book.save(out := io.BytesIO())
+    return out.getvalue()
+
+
+SHEET = [
+    ["A title"],
+    [],
+    [None, "town", "mass kg", "count", "day"],
+    [None, "Köln", 1.5, 1200, date(2024, 1, 31)],
+    [None, "Åre", "#N/A", "30", date(2024, 2, 1)],
+    [],
+    [None, "Köln", -0.25, 5],
+    [None, None, 3.125, 45000, date(1970, 1, 2)],
+]
+SAME = {
+    "clean": CLEAN,
+    "semicolons and decimal commas": SEMICOLONS,
+    "thousands points": replaced(SEMICOLONS, ("1200", "1.200"), ("45000", "45.000")),
+    "thousands commas": replaced(CLEAN, ("1200", '"1,200"'), ("45000", '"45,000"')),
+    "tabs": CLEAN.replace(",", "\t"),
+    "sep line": "sep=;\n" + SEMICOLONS,
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "quotes": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "title rows": "Survey, second round\nExported:,2024-03-01\n\n" + CLEAN,
+    "padded title": "Survey;;;\n;;;\n" + SEMICOLONS + ";;;\n;;;\n",
+    "empty rows": CLEAN.replace("\n", "\n\n  \n"),
+    "empty last column": CLEAN.replace("\n", ",\n"),
+    "row labels": "," + HEADER + "".join(f"{i},{row}" for i, row in enumerate(ROWS)),
+    "other names": " TOWN ,Mass_KG,Count,Day\n" + "".join(ROWS),
+    "decomposed accents": CLEAN.replace("ö", "o\u0308", 1),
+    "units in cells": replaced(
+        CLEAN, ("1.5", "1.5 kg"), ("-0.25", "\u22120.25 kg"), ("3.125", "3.125kg")
+    ),
+    "accounts": replaced(CLEAN, ("1.5", "$1.50"), ("-0.25", "($0.25)"), ("3.125", "$3.125")),
+    "day first": dated("31/01/2024", "01/02/2024", "02/01/1970"),
+    "month first": dated("1/31/2024", "2/1/2024", "1/2/1970"),
+    "month names": dated("31 Jan 2024", '"February 1, 2024"', "2-Jan-1970"),
+    "times and zones": dated("2024-01-31T01:00+01:00", "2024-02-01 00:00:00", "1970/01/02"),
+    "xlsx": workbook(SHEET),
+    **{
+        f"gap {gap!r}": CLEAN.replace("NA", gap)
+        for gap in ["", " ", "n/a", "NULL", "None", "-", "?", "."]
+    },
+    **{name: CLEAN.encode(name) for name in ["utf-8-sig", "utf-16", "utf-16-be", "cp1252"]},
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        path = tmp_path / "table"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return _tables.read(path, **options)
+
+    return read
+
+
+def assert_clean(table):
+    found = {name: table.values(table.find(name)).tolist() for name in EXPECTED}
+    np.testing.assert_equal(found, EXPECTED)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", SAME)
+def test_every_way_to_save_a_table_reads_the_same(read, form):
+    assert_clean(read(SAME[form]))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN + "Total,4.375,46235,\n", "row 6 holds totals"),
+        (HEADER + ",kg,-,\n" + "".join(ROWS), "row 2 holds units"),
+        ("KÖLN".join(CLEAN.rsplit("Köln", 1)), "'KÖLN' is read as 'Köln'"),
+        (workbook(SHEET, [["notes"]]), "first of the sheets S0, S1"),
+    ],
+    ids=["totals", "units", "letter case", "two sheets"],
+)
+def test_what_is_mended_is_said(read, content, message):
+    with pytest.warns(UserWarning, match=message):
+        assert_clean(read(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "option", "values"),
+    [
+        ("a;b\n1,250;x\n2;y\n", "'1,250' in row 2 .* --decimal", {"decimal": ","}, [1.25, 2]),
+        ("a;b\n2;x\n1.250;y\n", "'1.250' in row 3 .* --decimal", {"decimal": ","}, [2, 1250]),
+        ('a,b\n"1,250",x\n2,y\n', "'1,250' in row 2 .* --decimal", {"decimal": "."}, [1250, 2]),
+        ("a,b\n01/02/1970,x\n", "row 2 .* --dates", {"dates": "dmy"}, [31]),
+        ("a,b\n01/02/1970,x\n", "row 2 .* --dates", {"dates": "mdy"}, [1]),
+    ],
+)
+def test_what_is_ambiguous_stops_until_an_option_settles_it(read, content, message, option, values):
+    with pytest.raises(ValueError, match=message):
+        read(content).values("a")
+    assert read(content, **option).values("a").tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("column", "message"),
+    [
+        ("1 2 3 approx 5", "most of it is numbers, but row 5 has 'approx'"),
+        ("0 1 0 1 O", "row 6 has 'O'"),
+        ("low low low low 1.5 2.5", "row 2 has 'low'"),
+        ("1 2 inf", "row 4 has 'inf'"),
+        ("1 2 1_0", "row 4 has '1_0'"),
+        ("1kg 2kg 3kg 4kg 500g", "row 6 has '500g'"),
+        ("1,5 2.5", "decimal comma but '2.5' a point"),
+        ("2024-01-31 2024-02-01 2024-02-31", "most of it is dates, but row 4"),
+        ("13/01/2024 01/13/2024", "use one order"),
+    ],
+)
+def test_a_stray_value_never_turns_numbers_into_categories(read, column, message):
+    table = read("a;b\n" + "".join(f"{cell};1\n" for cell in column.split()))
+    with pytest.raises(ValueError, match=f"column 'a': .*{message}"):
+        table.values("a")
+    assert table.values("a", as_text=True).tolist() == column.split()
+    assert table.values("b").eq(1).all(), "other columns stay usable"
+
+
+@pytest.mark.parametrize("column", ["None Some None", "+ - +", "AA Aa aa", "1st 2nd 3rd", "a b 3"])
+def test_categories_that_look_like_something_else_are_kept(read, column):
+    table = read("a,b\n" + "".join(f"{cell},1\n" for cell in column.split()))
+    assert table.values("a").tolist() == column.split()
+
+
+def test_percentages_and_times_are_numbers(read):
+    table = read("a,b\n50%,01:30\n-5 %,12:00:36\n")
+    assert table.values("a").tolist() == [0.5, -0.05]
+    assert table.values("b").tolist() == pytest.approx([1.5, 12.01])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "it is empty"),
+        (",,\n,,\n", "it is empty"),
+        (HEADER, "no rows"),
+        ("a,b,a\n1,2,3\n", "two columns are called 'a'"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "row 3 has more fields"),
+        ("a,b\n" + "1,2\n" * 300 + "3,4,5\n", "row 302 has more fields"),
+        ("a,b\nr1,1,2\nr2,3,4\n", "row 2 has more fields"),
+        ('a,b\n1,2\n3,"4\n5,6\n', "quote in row 3 is never closed"),
+        (bytes(range(256)) * 4, "neither .xlsx nor text"),
+        (SAME["xlsx"][:2000], "damaged workbook"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
+)
+def test_what_is_no_table_is_refused_by_name(read, content, message):
+    with pytest.raises(ValueError, match=f"table: .*{message}"):
+        read(content)
+
+
+@pytest.mark.parametrize("form", ["clean", "xlsx"])
+@pytest.mark.parametrize("limit", ["bytes", "rows", "columns", "cells"])
+def test_limits(read, monkeypatch, form, limit):
+    monkeypatch.setattr(_tables, f"MAX_{limit.upper()}", 3)
+    with pytest.raises(ValueError, match=f"{limit} and the limit is 3"):
+        read(SAME[form])
+
+
+def test_finding_columns_and_sheets(read):
+    table = read('"a, b",T,t,Mass\n1,2,3,4\n')
+    assert table.select(["a, b", "t, mass"]) == ["a, b", "t", "Mass"]
+    with pytest.raises(ValueError, match="no column 'x'; its columns are 'a, b', 'T', 't', 'Mass'"):
+        table.find("x")
+    with pytest.raises(ValueError, match="is the row of names missing"):
+        read("1,2\n3,4\n").find("x")
+    assert_clean(read(workbook([["notes"]], SHEET), sheet="S1"))
+    with pytest.raises(ValueError, match="no sheet 'Data'; it has S0"):
+        read(SAME["xlsx"], sheet="Data")
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(
+    st.lists(st.integers(-(10**9), 10**9), min_size=1, max_size=5),
+    st.sampled_from([",.", ".,", " ,", "'."]),
+)
+def test_numbers_survive_any_country(cents, marks):
+    cells = pd.Series([f"{n / 100:,.2f}".translate(str.maketrans(",.", marks)) for n in cents])
+    assert parse(cells, Habits(None, None, frozenset())).tolist() == [n / 100 for n in cents]
+
+
+TEXTS = ["=1+1", "+A1", "-2+3", "@SUM(A1)", "\t=A1", "#REF!", "007", 'a;"b",\nc', "Köln"]
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.tsv", "out.xlsx"])
+def test_written_text_stays_text_and_reads_back(tmp_path, name):
+    path = tmp_path / name
+    _writing.write(path, pd.DataFrame({"=name": TEXTS, "n": "-1,5"}), ";", ",")
+    if name == "out.xlsx":
+        texts, numbers = openpyxl.load_workbook(path).active.columns
+        assert {cell.data_type for cell in texts} == {"s"} and numbers[1].value == -1.5
+    else:
+        with open(path, encoding="utf-8-sig", newline="") as file:
+            rows = list(csv.reader(file, delimiter=";" if name == "out.csv" else "\t"))
+        assert not any(text.strip()[0] in "=+-@" for text, _ in rows) and rows[1][1] == "-1,5"
+    assert list(map(tidy, _tables.read(path).cells["=name"])) == list(map(tidy, TEXTS))
