@@ -40,6 +40,9 @@ sphinx:
     bibtex_default_style: plain
     autodoc_member_order: bysource
     autodoc_typehints: none
+    autodoc_inherit_docstrings: false
+    autodoc_default_options: {members: true, exclude-members: bounds}
+    default_role: literal
     napoleon_use_ivar: true
     add_module_names: false
     toc_object_entries_show_parents: hide

@@ -45,7 +45,9 @@ def _parser() -> argparse.ArgumentParser:
     columns(mi, "--x", "names with commas between; leave it out to rank every other column")
     columns(mi, "--y", "what the information is about", required=True)
     columns(mi, "--given", "columns to condition on")
-    mi.add_argument("--method", default="auto", metavar="NAME", help="an estimator's name (auto)")
+    mi.add_argument(
+        "--method", default="auto", metavar="NAME", help="an estimator's name (default: auto)"
+    )
     mi.add_argument("--bits", action="store_true", help="print bits instead of nats")
     mi.add_argument("--json", action="store_true", help="print the result's fields as JSON")
 
@@ -58,42 +60,46 @@ def _parser() -> argparse.ArgumentParser:
     )
     adapt.add_argument("--save-model", metavar="FILE", help="also save the model, for AVDA.load")
     adapt.add_argument(
-        "--recipe", default="strong", metavar="NAME", help="strong or paper (strong)"
+        "--recipe", default="strong", metavar="NAME", help="strong or paper (default: strong)"
     )
     for flag, phase in (("--pretrain-steps", "pretraining"), ("--steps", "adaptation")):
-        adapt.add_argument(flag, type=_positive, metavar="N", help=f"of {phase} (the recipe's)")
+        adapt.add_argument(
+            flag, type=_positive, metavar="N", help=f"steps of {phase} (default: the recipe's)"
+        )
 
     for sub in (mi, adapt):
         columns(sub, "--ignore", "columns to leave out")
         columns(sub, "--categories", "columns to read as categories, whatever they look like")
         sub.add_argument(
-            "--decimal", choices=".,", metavar="MARK", help=". or , where 1,234 could be either"
+            "--decimal", choices=".,", metavar="MARK", help="the decimal mark, if 1,234 is unclear"
         )
         sub.add_argument(
-            "--dates", choices=["dmy", "mdy"], help="the order, where 01/02/2024 could be either"
+            "--dates", choices=["dmy", "mdy"], help="the order, if 01/02/2024 is unclear"
         )
-        sub.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (the first)")
-        sub.add_argument("--seed", type=int, default=0, metavar="N", help="the random seed (0)")
+        sub.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (default: the first)")
+        sub.add_argument(
+            "--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)"
+        )
 
     reproduce = command("reproduce", "_reproduce", "run the AVDA paper's experiments")
     tables = ["table1", "table2", "ablations", "baselines"]
     reproduce.add_argument("table", choices=tables, metavar="TABLE", help=", ".join(tables))
     reproduce.add_argument(
-        "--seeds", type=_positive, default=5, metavar="N", help="runs a cell (5)"
+        "--seeds", type=_positive, default=5, metavar="N", help="runs a cell (default: 5)"
     )
     reproduce.add_argument(
-        "--jobs", type=_positive, default=1, metavar="N", help="runs at once (1)"
+        "--jobs", type=_positive, default=1, metavar="N", help="runs at once (default: 1)"
     )
     reproduce.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     reproduce.add_argument(
         "--out",
         default="mistlib-runs.csv",
         metavar="FILE",
-        help="one row a run; a rerun adds what is missing (mistlib-runs.csv)",
+        help="one row a run; a rerun adds what is missing (default: mistlib-runs.csv)",
     )
     for sub in (mi, adapt, reproduce):
         sub.add_argument(
-            "--device", default="auto", metavar="NAME", help="auto, cpu or cuda (auto)"
+            "--device", default="auto", metavar="NAME", help="auto, cpu or cuda (default: auto)"
         )
 
     run = command("run", "_book", "run a chapter with papermill, or list the chapters")
@@ -108,7 +114,10 @@ def _parser() -> argparse.ArgumentParser:
         help="set a parameter; may be repeated",
     )
     run.add_argument(
-        "-o", "--output", metavar="FILE", help="the notebook to write (mistlib-CHAPTER.ipynb)"
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="the notebook to write (default: mistlib-CHAPTER.ipynb)",
     )
     build = command("build", "_book", "in a clone: run every chapter into _build/ and render it")
     refresh = command("refresh", "_book", "in a clone: rerun pages in place to store new outputs")
@@ -116,7 +125,9 @@ def _parser() -> argparse.ArgumentParser:
     for sub in (run, build):
         sub.add_argument("--profile", help="gpu: full sizes on CUDA; tiny: a quick check")
     for sub in (build, refresh):
-        sub.add_argument("--jobs", type=_positive, default=2, metavar="N", help="pages at once (2)")
+        sub.add_argument(
+            "--jobs", type=_positive, default=2, metavar="N", help="pages at once (default: 2)"
+        )
     return parser
 
 
