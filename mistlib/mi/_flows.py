@@ -6,13 +6,20 @@ from typing import Any
 
 import torch
 from pyro.distributions import ConditionalDistribution, ConditionalTransform, TorchDistribution
+from pyro.distributions.transforms import Permute
 from pyro.nn import DenseNN
 from torch import Tensor, nn
 from torch.distributions import Distribution, Transform, constraints
 
 from mistlib.mi._base import whole_number
-from mistlib.mi._networks import Units, prepare_part
-from mistlib.mi._transforms import NO_INVERSE, log_det, named_transform, runs_backwards
+from mistlib.mi._networks import Units
+from mistlib.mi._transforms import (
+    NO_INVERSE,
+    StoredPermute,
+    log_det,
+    named_transform,
+    runs_backwards,
+)
 
 
 def log_prob(density: Any, value: Tensor) -> Tensor:
@@ -48,10 +55,7 @@ class _Flow(TorchDistribution):
             for transform, backwards in zip(owner.stack, owner.backwards, strict=True)
         ]
         super().__init__(batch_shape, self.loc.shape[-1:], validate_args=False)
-
-    @property
-    def has_rsample(self) -> bool:
-        return self.base is None or getattr(self.base, "has_rsample", False)
+        self.has_rsample = self.base is None or getattr(self.base, "has_rsample", False)
 
     def log_prob(self, value: Tensor) -> Tensor:
         # Always a new tensor, so that no transform answers from its cache of an earlier step.
@@ -72,6 +76,8 @@ class _Flow(TorchDistribution):
         return log_q.masked_fill(log_q.isnan(), -math.inf) if self.bounded else log_q
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        if torch.is_grad_enabled() and not self.has_rsample:
+            raise NotImplementedError("the base distribution has no rsample; use sample")
         shape = torch.Size([*sample_shape, *self.batch_shape, *self.event_shape])
         if self.base is None:
             value = self.loc.new_empty(shape).normal_()
@@ -104,7 +110,8 @@ class _FlowModule(nn.Module):
         self, input_dim: int, transforms: Sequence[Any], base_dist: Any, context_dim: int | None
     ) -> None:
         super().__init__()
-        self.stack, self.base_dist = list(transforms), base_dist
+        self.stack = [StoredPermute(t) if isinstance(t, Permute) else t for t in transforms]
+        self.base_dist = base_dist
         for transform in self.stack:
             if not isinstance(transform, Transform | ConditionalTransform):
                 raise TypeError(f"transforms must be torch's or Pyro's, got {transform!r}")
@@ -141,14 +148,12 @@ class _FlowModule(nn.Module):
         self.bounded = any(getattr(r, "base_constraint", r) is not constraints.real for r in ranges)
 
     def _prepare(self, y: Tensor, x: Tensor | None = None) -> None:
-        # Shifting a density of positive or bounded values would move its edge into the data.
         if x is not None and self.context_units is not None:
             self.context_units.fit(x)
             if not (self.units.fitted or self.bounded):
                 y = self._remove_trend(self.units.check(y).double(), self.context_units(x).double())
-        if not self.bounded:
+        if not self.bounded:  # or the shift would move the density's edge into the data
             self.units.fit(y)
-        prepare_part(self.base_dist, self.units(y))
 
     @torch.no_grad()
     def _remove_trend(self, y: Tensor, x: Tensor) -> Tensor:
@@ -216,7 +221,7 @@ class TransformedNormalModule(_FlowModule):
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """Draw samples of shape ``(*sample_shape, input_dim)``."""
-        return _Flow(self, None).sample(sample_shape)
+        return _Flow(self, None).sample(torch.Size(sample_shape))
 
 
 class ConditionalTransformedNormalModule(_FlowModule, ConditionalDistribution):

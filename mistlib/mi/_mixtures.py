@@ -138,7 +138,7 @@ def joint_normal_mixture(
     )
 
 
-class _ConditionalCategorical(nn.Module, ConditionalDistribution):
+class ConditionalCategorical(nn.Module, ConditionalDistribution):
     def __init__(self, n_classes: int, context_dim: int, hidden_dims: Sequence[int]) -> None:
         super().__init__()
         self.n_classes = whole_number("n_classes", n_classes)
@@ -162,9 +162,9 @@ class _ConditionalCategorical(nn.Module, ConditionalDistribution):
 
 def conditional_categorical(
     n_classes: int, context_dim: int, *, hidden_dims: Sequence[int] = HIDDEN_DIMS
-) -> ConditionalDistribution:
+) -> ConditionalCategorical:
     """Build q(y|x) for a label y in 0, ..., `n_classes` - 1: a classifier.
 
     Use it in :class:`BA` with the labels' entropy, or in :class:`DoE` with a ``Categorical``.
     """
-    return _ConditionalCategorical(n_classes, context_dim, hidden_dims)
+    return ConditionalCategorical(n_classes, context_dim, hidden_dims)

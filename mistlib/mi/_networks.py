@@ -25,8 +25,8 @@ class MLP(nn.Module):
         layers = [nn.Linear(*sizes) for sizes in pairwise([input_dim, *hidden, output_dim])]
         self.hidden, self.last = nn.ModuleList(layers[:-1]), layers[-1]
         with torch.no_grad():
-            self.last.weight *= gain
-            self.last.bias *= gain
+            self.last.weight.mul_(gain)
+            self.last.bias.mul_(gain)
 
     def forward(self, h: Tensor) -> Tensor:
         for layer in self.hidden:

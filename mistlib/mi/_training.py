@@ -101,7 +101,7 @@ def train_mi_estimator(
                 estimator.train()
                 batches = _batches(*_shuffle(x, y), batch_size)
                 for start in range(0, len(batches), _CHECK_EVERY):
-                    values = []
+                    values: list[Tensor] = []
                     for batch in batches[start : start + _CHECK_EVERY]:
                         if lr_annealing:
                             rate = lr * (1 + math.cos(math.pi * step / total)) / 2
@@ -222,7 +222,7 @@ def _place(estimator: MIEstimator, data: Data, device: Any) -> tuple[Tensor, Ten
     x, y = paired(_tensor("x", data[0]), _tensor("y", data[1]))
     if device is not None:
         estimator.to(device := resolve_device(device))
-    own = chain(estimator.parameters(), estimator.buffers(), (x, y), [torch.zeros(0)])
+    own = chain(estimator.parameters(), estimator.buffers(), (x, y), [x[:0] * 1.0])
     like = next(tensor for tensor in own if tensor.is_floating_point())
     x, y = (
         v.to(device or like.device, like.dtype if v.is_floating_point() else None) for v in (x, y)

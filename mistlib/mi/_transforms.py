@@ -57,6 +57,18 @@ class _ConditionalLinear(ConditionalTransformModule):
         return affine
 
 
+class StoredPermute(pyro_transforms.Permute, TransformModule):
+    """Pyro's permutation as a module, so that it is saved and moved with the rest."""
+
+    def __init__(self, permute: pyro_transforms.Permute) -> None:
+        super().__init__(permute.permutation, dim=permute.dim)
+        self.register_buffer("permutation", vars(self).pop("permutation"))
+
+    @property
+    def inv_permutation(self) -> Tensor:
+        return self.permutation.argsort()
+
+
 def linear(input_dim: int, context_dim: int | None = None) -> TransformModule:
     r"""The elementwise map :math:`y = \mu + \sigma \odot \varepsilon`; `context_dim` is ignored."""
     return _Linear(whole_number("input_dim", input_dim))
