@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from mistlib.mi._base import MIEstimator, whole_number
-from mistlib.mi._hybrid import _k_means
+from mistlib.mi._networks import k_means
 
 
 class _Direct(MIEstimator):
@@ -116,7 +116,9 @@ class Binning(_Direct):
         self.n_bins = whole_number("n_bins", n_bins, least=2)
 
     def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        a, b = (KDTree(_k_means(torch.tensor(v), self.n_bins).numpy()).query(v)[1] for v in (x, y))
+        a, b = (
+            KDTree(k_means(torch.from_numpy(v), self.n_bins).numpy()).query(v)[1] for v in (x, y)
+        )
         both, n_a, n_b = _twins(np.column_stack([a, b])), _twins(a[:, None]), _twins(b[:, None])
         cells = (1 / both - 1 / n_a - 1 / n_b).sum()
         return np.log(len(x) * both / (n_a * n_b)) - (cells + 1) / (2 * len(x))
