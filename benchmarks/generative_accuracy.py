@@ -48,7 +48,7 @@ CONFIGURATIONS = {
         lambda: mi.GM(
             mi.joint_normal_mixture(DIMS), q_X=mi.normal_mixture(1), q_Y=mi.normal_mixture(1)
         ),
-        {"max_epochs": 3, "batch_size": 256, "lr": 0.05},
+        {"max_epochs": 1, "batch_size": 256, "lr": 0.02},
     ),
 }
 

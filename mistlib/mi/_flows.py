@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution, Transform, constraints
 
 from mistlib.mi._base import whole_number
-from mistlib.mi._networks import Units
+from mistlib.mi._networks import Units, prepare_part
 from mistlib.mi._transforms import (
     NO_INVERSE,
     StoredPermute,
@@ -152,8 +152,10 @@ class _FlowModule(nn.Module):
             self.context_units.fit(x)
             if not (self.units.fitted or self.bounded):
                 y = self._remove_trend(self.units.check(y).double(), self.context_units(x).double())
-        if not self.bounded:  # or the shift would move the density's edge into the data
+        if not (self.units.fitted or self.bounded):  # a shift would move an edge into the data
             self.units.fit(y)
+            if x is None:
+                prepare_part(self.base_dist, self.units(y))
 
     @torch.no_grad()
     def _remove_trend(self, y: Tensor, x: Tensor) -> Tensor:
@@ -208,7 +210,7 @@ class TransformedNormalModule(_FlowModule):
         super().__init__(input_dim, transforms, base_dist, None)
 
     def prepare(self, y: Tensor) -> None:
-        """Take the mean and scale of the rows `y` as the density's units, on the first call."""
+        """Take the density's units, and a mixture's start, from `y` on the first call."""
         self._prepare(y)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -10,9 +10,7 @@ from mistlib.mi._critics import score_candidates
 from mistlib.mi._discriminative import CriticEstimator
 from mistlib.mi._generative import BA, DoE
 from mistlib.mi._mixtures import conditional_categorical
-from mistlib.mi._networks import HIDDEN_DIMS, Units
-
-_KMEANS_ROWS = 20_000
+from mistlib.mi._networks import HIDDEN_DIMS, Units, k_means, nearest
 
 
 class PQ(MIEstimator):
@@ -61,7 +59,7 @@ class PQ(MIEstimator):
         self.classifier.units.check(x)
         if self.quantizer is None:
             self.units.fit(y)
-            self.centres.copy_(_k_means(self.units(y).cpu(), self.n_bins))
+            self.centres.copy_(k_means(self.units(y), self.n_bins))
         labels = self.quantize(y)
         self.classifier.prepare(x, labels)
         counts = labels.bincount(minlength=self.n_bins).to(self.log_frequency) + 0.5
@@ -72,7 +70,7 @@ class PQ(MIEstimator):
         """Return the bin of each row of `y`, shape ``(n,)``."""
         if self.quantizer is not None:
             return self.quantizer(y).reshape(len(y)).long()
-        return (self.centres.square().sum(1) / 2 - self.units(y) @ self.centres.T).argmin(1)
+        return nearest(self.units(y), self.centres)
 
     def terms(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
         self._ready = self._ready or bool(self.units.fitted)
@@ -81,16 +79,6 @@ class PQ(MIEstimator):
         labels = self.quantize(y)
         log_q = self.classifier.condition(x).log_prob(labels)
         return -log_q.mean(), log_q - self.log_frequency[labels]
-
-
-def _k_means(rows: Tensor, k: int) -> Tensor:
-    from sklearn.cluster import KMeans  # slow to import, and only PQ needs it here
-
-    distinct, counts = rows[:: 1 + len(rows) // _KMEANS_ROWS].unique(dim=0, return_counts=True)
-    if len(distinct) <= k:  # one bin for each value; the spare bins repeat them and stay empty
-        return distinct[torch.arange(k).clamp(max=len(distinct) - 1)]
-    fit = KMeans(k, n_init=1, random_state=0).fit(distinct.numpy(), sample_weight=counts.numpy())
-    return torch.as_tensor(fit.cluster_centers_)
 
 
 class Hybrid(MIEstimator):

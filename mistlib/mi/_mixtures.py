@@ -15,7 +15,7 @@ from mistlib.mi._flows import (
     TransformedNormalModule,
     total_dim,
 )
-from mistlib.mi._networks import HIDDEN_DIMS, MLP, Units
+from mistlib.mi._networks import HIDDEN_DIMS, MLP, Units, k_means, nearest
 from mistlib.mi._transforms import LOG_SCALE_LIMIT
 
 
@@ -69,6 +69,21 @@ class _MarginalMixture(nn.Module):
     def __init__(self, dim: int, table: Tensor) -> None:
         super().__init__()
         self.event_shape, self.table = torch.Size([dim]), nn.Parameter(table)
+
+    @torch.no_grad()
+    def prepare(self, rows: Tensor) -> None:
+        """Start the components on k-means clusters; from random starts some never find data."""
+        rows, (k, width), dim = rows.double(), self.table.shape, rows.shape[1]
+        total = rows.T @ rows / len(rows) + 1e-6 * torch.eye(dim).to(rows)
+        root = torch.linalg.cholesky(total)
+        white = torch.linalg.solve_triangular(root, rows.T, upper=False).T
+        centres = k_means(white, k)
+        loc = centres @ root.T
+        residual = rows - loc[nearest(white, centres)]
+        within = residual.T @ residual / len(rows) + 0.05 * total
+        root = torch.linalg.cholesky(within if width > 1 + 2 * dim else within.diag().diag())
+        shape = torch.cat([root.diag().log(), (root.diag()[:, None] * root.inverse()).flatten()])
+        self.table[:, 1:] = torch.cat([loc, shape.expand(k, -1)], dim=1)[:, : width - 1]
 
     def log_prob(self, value: Tensor) -> Tensor:
         return _Mixture(self.table, *self.event_shape).log_prob(value)

@@ -1,4 +1,4 @@
-"""The two building blocks of learned densities and critics."""
+"""The building blocks of learned densities and critics."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from mistlib.mi._base import whole_number
 
 HIDDEN_DIMS = (64, 32)
+_KMEANS_ROWS = 20_000
 
 
 class MLP(nn.Module):
@@ -79,3 +80,20 @@ def prepare_part(part: object, *data: Tensor) -> None:
 def log_mean_exp(scores: Tensor) -> Tensor:
     """The log of the mean of ``exp(scores)`` over the last axis, without overflow."""
     return scores.logsumexp(-1) - math.log(scores.shape[-1])
+
+
+def k_means(rows: Tensor, k: int) -> Tensor:
+    """Return `k` centres for the rows, the same ones on every call."""
+    from sklearn.cluster import KMeans  # slow to import, and most estimators do without it
+
+    some = rows[:: 1 + len(rows) // _KMEANS_ROWS].cpu()
+    distinct, counts = some.unique(dim=0, return_counts=True)
+    if len(distinct) <= k:  # the spare centres repeat the last, and no row is nearest to them
+        return distinct[torch.arange(k).clamp(max=len(distinct) - 1)].to(rows)
+    fit = KMeans(k, n_init=1, random_state=0).fit(distinct.numpy(), sample_weight=counts.numpy())
+    return torch.as_tensor(fit.cluster_centers_).to(rows)
+
+
+def nearest(rows: Tensor, centres: Tensor) -> Tensor:
+    """Return the index of each row's nearest centre."""
+    return (centres.square().sum(1) / 2 - rows @ centres.T).argmin(1)

@@ -92,6 +92,27 @@ def test_mixtures_integrate_to_one_and_their_samples_have_their_moments(covarian
         torch.testing.assert_close(draws.T @ draws / len(draws), moments, atol=0.05, rtol=0.05)
 
 
+@pytest.mark.parametrize("covariance", ["full", "diagonal"])
+def test_a_prepared_mixture_of_one_normal_starts_at_the_datas_moments(covariance):
+    rows = torch.randn(500, 3) @ torch.randn(3, 3) + 7
+    q = mi.normal_mixture(3, n_components=1, covariance=covariance)
+    q.prepare(rows)
+    spread = 1.05 * rows.T.cov(correction=0)
+    best = D.MultivariateNormal(
+        rows.mean(0), spread if covariance == "full" else spread.diag().diag()
+    )
+    torch.testing.assert_close(q.log_prob(rows), best.log_prob(rows), atol=0.01, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "rows", [torch.ones(1, 2), torch.ones(9, 2), torch.arange(40.0).view(20, 2)]
+)
+def test_a_mixture_starts_finite_on_constant_or_collinear_rows(rows):
+    q = mi.normal_mixture(2)
+    q.prepare(rows)
+    assert q.log_prob(rows).isfinite().all()
+
+
 def test_a_custom_stack_is_the_distribution_that_torch_builds():
     stack = [disturb(mi.linear(2), 0.5), T.spline(2), D.AffineTransform(1.0, 2.0), T.householder(2)]
     base = D.Independent(D.Laplace(torch.zeros(2), torch.ones(2)), 1)

@@ -115,7 +115,7 @@ def test_with_both_densities_learned_the_mixtures_come_within_a_hundredth():
         q_X=mi.normal_mixture(1),
         q_Y=mi.normal_mixture(1),
     )
-    mi.train_mi_estimator(estimator, P.sample([100_000]), max_epochs=3, **QUICK | {"lr": 0.05})
+    mi.train_mi_estimator(estimator, P.sample([100_000]), max_epochs=1, **QUICK | {"lr": 0.02})
     assert exactly(estimator) == pytest.approx(TRUTH, abs=0.01)
 
 
