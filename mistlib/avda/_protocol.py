@@ -1,0 +1,26 @@
+"""Hiding all but a few labels, as a few-shot experiment does."""
+
+from typing import Any
+
+import numpy as np
+
+
+def few_shot(y: Any, shots: int, *, seed: int = 0) -> np.ndarray:
+    """Return ``y`` with ``shots`` labels of each class kept at random, and ``None`` elsewhere.
+
+    With the same seed, more shots keep the labels that fewer shots kept.
+
+    >>> few_shot(["a", "a", "b", "b", "b"], 1).tolist()
+    ['a', None, None, None, 'b']
+    """
+    y = np.asarray(y)
+    if not isinstance(shots, int | np.integer) or shots < 0:
+        raise ValueError(f"shots must be a whole number of at least 0, got {shots!r}")
+    order = np.random.default_rng(seed).permutation(len(y))
+    few = np.full(len(y), None)
+    for label in np.unique(y).tolist():
+        rows = order[y[order] == label]
+        if len(rows) < shots:
+            raise ValueError(f"shots is {shots}, but class {label!r} has only {len(rows)} rows")
+        few[rows[:shots]] = label
+    return few
