@@ -12,12 +12,12 @@ parts:
   #     - file: book/unsupervised_loss
   #     - file: book/training
   #     - file: book/reproducing
-  # - caption: Estimating information
-  #   numbered: 1
-  #   chapters:
-  #     - file: book/marginal_entropy
-  #     - file: book/conditional_entropy
-  #     - file: book/critics
+  - caption: Estimating information
+    numbered: 1
+    chapters:
+      - file: book/marginal_entropy
+      - file: book/conditional_entropy
+      - file: book/critics
   #     - file: book/neighbours
   #     - file: book/trust
   # - caption: Together
@@ -32,5 +32,5 @@ parts:
       # - file: book/reference/figures_avda
       # - file: book/reference/figures_estimates
       # - file: book/reference/figures_speed
-      # - file: book/reference/errata
+      - file: book/reference/errata
       - file: book/reference/bibliography

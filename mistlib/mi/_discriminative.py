@@ -32,14 +32,7 @@ def _size(critic: nn.Module, name: str, needed: str) -> int:
 
 
 class CriticEstimator(MIEstimator):
-    """The base of the estimators that score each x against its own y and against M others.
-
-    Args:
-        critic: A :class:`JointCritic`, a :class:`SeparableCritic`, or your own module that maps
-            a batch of x and an equally long batch of y to one score a row.
-        neg_samples: M, as for :class:`L1Out`. Row i is scored against the y of rows i + 1 to
-            i + M. A joint critic runs N (M + 1) times a batch, so give it a small M.
-    """
+    """The base of the estimators that score each x against its own y and against M others."""
 
     bounds = {"lower": "always"}
 
@@ -83,6 +76,14 @@ class NWJ(CriticEstimator):
     .. math:: \mathbb E_{p(x, y)}[f] - \mathbb E_{p(x) p(y)}[e^{f - 1}]
 
     Tight when f is the log-ratio plus 1. Its variance grows exponentially with the information.
+
+    Every estimator with a critic takes these arguments.
+
+    Args:
+        critic: A :class:`JointCritic`, a :class:`SeparableCritic`, or your own module that maps
+            a batch of x and an equally long batch of y to one score a row.
+        neg_samples: M, as for :class:`L1Out`. Row i is scored against the y of rows i + 1 to
+            i + M. A joint critic runs N (M + 1) times a batch, so give it a small M.
     """
 
     def _rows(self, scores: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -140,6 +140,7 @@ class MultivariateCorrelatedNormalMixture(_NormalPairs):
     The means are :math:`\pm(\delta + \epsilon, \delta - \epsilon)` and
     :math:`\pm(\delta - \epsilon, \delta + \epsilon)`. In each component both variables have
     variance `sigma` and their correlation is `rho`. Samples have the given `device` and `dtype`.
+    The methods are those of :class:`MultivariateCorrelatedNormal`.
 
     >>> round(MultivariateCorrelatedNormalMixture(n_dim=1).mutual_information("x", "y"), 4)
     1.3705
