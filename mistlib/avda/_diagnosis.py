@@ -11,8 +11,8 @@ from torch.special import entr
 
 from mistlib.avda._guesses import neighbors
 from mistlib.avda._losses import class_posterior, gaussian_kl
-from mistlib.avda._model import TARGET, Model
-from mistlib.avda._training import Training, draw
+from mistlib.avda._model import Model
+from mistlib.avda._training import draw
 
 MAX_ROWS = 2000
 _Row = tuple[str, float, str, str, bool]
@@ -24,31 +24,6 @@ class View(NamedTuple):
     x: Tensor
     y: Tensor
     domain: int
-
-
-def harm(training: Training, classes: np.ndarray) -> Iterator[str]:
-    """Messages about a finished run: none if nothing looks wrong."""
-    if not training.recipe.steps:
-        return
-    before, after = training.correct_before, training.correct()
-    if after < before:
-        yield (
-            f"adapting did harm: of {len(training.data.labeled)} labelled target rows the model "
-            f"got {before} right before it and {after} after; try a lower learning_rate, or "
-            "steps=0 to leave it out"
-        )
-    x = training.data.unlabeled
-    if len(x) >= 3 * len(classes):
-        predicted = training.model.classify(x[:: 1 + len(x) // 5000], TARGET).argmax(1)
-        share = predicted.bincount(minlength=len(classes)).cpu().numpy() / len(predicted)
-        source = training.data.y_source.bincount().cpu().numpy() / len(training.data.y_source)
-        lost = share < source / 10
-        if lost.mean() >= 0.3:
-            yield (
-                f"predictions collapsed onto few classes: {classes[lost].tolist()[:10]} get "
-                f"{share[lost].sum():.1%} of the target, against {source[lost].sum():.0%} of the "
-                "source. Unless the target really lacks them, label a few of their rows"
-            )
 
 
 @torch.no_grad()
