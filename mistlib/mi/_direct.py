@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from mistlib.mi._base import MIEstimator, whole_number
-from mistlib.mi._networks import k_means
+from mistlib.mi._networks import k_means, nearest
 
 
 class _Direct(MIEstimator):
@@ -59,7 +59,7 @@ class KSG(_Direct):
         k, n_x, n_y = _twins(np.hstack([x, y])), _twins(x), _twins(y)
         alone = k <= self.k
         rng = np.random.default_rng(0)
-        x, y = (v + rng.uniform(0, 1e-9, v.shape) for v in (x, y))
+        x, y = (_masses_apart(v) + rng.uniform(0, 1e-9, v.shape) for v in (x, y))
         joint = np.hstack([x, y])
         distance = KDTree(joint).query(joint[alone], [self.k + 1], p=np.inf)[0][:, 0]
         inside = np.maximum(distance - 1e-14, 0)
@@ -116,9 +116,7 @@ class Binning(_Direct):
         self.n_bins = whole_number("n_bins", n_bins, least=2)
 
     def _rows(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        a, b = (
-            KDTree(k_means(torch.from_numpy(v), self.n_bins).numpy()).query(v)[1] for v in (x, y)
-        )
+        a, b = (nearest(v, k_means(v, self.n_bins)).numpy() for v in map(torch.from_numpy, (x, y)))
         both, n_a, n_b = _twins(np.column_stack([a, b])), _twins(a[:, None]), _twins(b[:, None])
         cells = (1 / both - 1 / n_a - 1 / n_b).sum()
         return np.log(len(x) * both / (n_a * n_b)) - (cells + 1) / (2 * len(x))
@@ -133,6 +131,16 @@ def _twins(v: np.ndarray) -> np.ndarray:
     rows = v[:, 0] if v.shape[1] == 1 else v
     _, which, counts = np.unique(rows, axis=0, return_inverse=True, return_counts=True)
     return counts[which.ravel()]
+
+
+def _masses_apart(v: np.ndarray) -> np.ndarray:
+    """Move a continuous column's point masses out of its range, where they crowd no other row."""
+    v = v.copy()
+    for column in v.T:
+        values, which, counts = np.unique(column, return_inverse=True, return_counts=True)
+        masses = (counts > max(5, len(v) / 50)) & (np.median(counts) == 1)
+        column[:] = np.where(masses, values[-1] + masses.cumsum(), values)[which]
+    return v
 
 
 def _within(v: np.ndarray, rows: np.ndarray, radius: np.ndarray) -> np.ndarray:

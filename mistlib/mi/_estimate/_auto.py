@@ -1,26 +1,27 @@
 """`method="auto"`: fit several models, choose on one part of the rows, score on the others."""
 
 from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass
 from math import log, sqrt
 
 import numpy as np
 import torch
 from scipy import special
 
+from mistlib.mi._direct import KSG
 from mistlib.mi._estimate._cells import table, tree
-from mistlib.mi._estimate._elliptical import gaussian, student
+from mistlib.mi._estimate._elliptical import gaussian, selected_gaussian, student
 from mistlib.mi._estimate._mixture import mixture
 from mistlib.mi._estimate._network import network
 from mistlib.mi._estimate._result import Estimate, stderr
 from mistlib.mi._estimate._sample import Problem, Sample
-from mistlib.mi._estimate._scoring import Model, Scores, score
+from mistlib.mi._estimate._scoring import NEGATIVES, Model, Scores, score
 from mistlib.mi._estimate._variable import Variable
 
 # Simplest first: a later model must do clearly better to be chosen.
 _MODELS: dict[str, Callable[[Sample], Model | None]] = {
     "Gaussian copula": gaussian,
-    "Gaussian copula of selected columns": partial(gaussian, screened=True),
+    "Gaussian copula of selected columns": selected_gaussian,
     "Student copula": student,
     "frequency table": table,
     "Gaussian mixture": mixture,
@@ -29,9 +30,47 @@ _MODELS: dict[str, Callable[[Sample], Model | None]] = {
 }
 _FOLDS = 5
 _MAX_SCORED = 200_000  # the standard error is then a few thousandths of a nat
+_MAX_NEIGHBOURS = 50_000
 
 
-def split(n: int, labels: np.ndarray | None) -> tuple[np.ndarray, list[np.ndarray]]:
+@dataclass
+class _Choice:
+    names: list[str]
+    model: Model
+    trusted: bool  # whether the model's own log-ratio passed the check, and replaces the bound
+    terms: np.ndarray  # on the choosing rows
+
+
+def auto(
+    x: Variable, y: Variable, device: torch.device, rng: np.random.Generator, quick: bool = False
+) -> Estimate:
+    """Estimate I(x; y), if `quick` from Gaussian copulas alone. A lone label must be y."""
+    choosing, folds = _split(len(y), y.codes if y.is_label else None)
+    problem = Problem(x, y, choosing, device, rng)
+    limit = min(100_000, 10**7 // (x.width + y.width))
+    choice = _choose(Sample(problem, _training(folds, 0), limit), 2 if quick else len(_MODELS))
+    counts = None if quick else neighbours(x, y, _MAX_NEIGHBOURS)
+    if counts is None:
+        return _cross_fitted(problem, choice, folds, limit)
+    # In a few dimensions, neighbours follow sharp edges and fine stripes that models blur.
+    shared = choosing[: len(choice.terms)] < len(counts)
+    gain = counts[choosing[: len(shared)][shared]] - choice.terms[shared]
+    if gain.mean() > 2 * stderr(gain) + 10 / len(gain):
+        return _counted(problem, counts)
+    estimate = _cross_fitted(problem, choice, folds, limit)
+    estimate.opinions["KSG"] = float(counts.mean())
+    return estimate
+
+
+def neighbours(x: Variable, y: Variable, limit: int) -> np.ndarray | None:
+    """KSG's term for each of the first rows, where the dimension is low enough to rely on it."""
+    if len(x.columns + y.columns) > 4 or x.width + y.width > 12 or (x.discrete and y.discrete):
+        return None
+    rows = np.arange(min(len(x), limit))
+    return KSG().terms(*(torch.from_numpy(v.features(rows)) for v in (x, y)))[1].numpy()
+
+
+def _split(n: int, labels: np.ndarray | None) -> tuple[np.ndarray, list[np.ndarray]]:
     """Deal shuffled rows into a part for choosing and the folds, each label evenly."""
     order = np.arange(n) if labels is None else np.argsort(labels, kind="stable")
     share = min(1 / 4, max(1500 / n, 1 / 10))
@@ -40,57 +79,12 @@ def split(n: int, labels: np.ndarray | None) -> tuple[np.ndarray, list[np.ndarra
     return np.sort(order[chosen]), [np.sort(rest[k::_FOLDS]) for k in range(_FOLDS)]
 
 
-def auto(
-    x: Variable, y: Variable, device: torch.device, rng: np.random.Generator, quick: bool = False
-) -> Estimate:
-    """Estimate I(x; y), if `quick` from Gaussian copulas alone. A lone label must be y."""
-    choosing, folds = split(len(y), y.codes if y.is_label else None)
-    problem = Problem(x, y, choosing, device, rng)
-    limit = min(100_000, 10**7 // (x.width + y.width))
-    training = [np.sort(np.concatenate(folds[:k] + folds[k + 1 :])) for k in range(_FOLDS)]
-
-    def fit(rows: np.ndarray, limit: int) -> Model:
-        sample = Sample(problem, rows, limit)
-        models = [_MODELS[name](sample) or gaussian(sample) for name in names]
-        return _average([model for model in models if model])
-
-    names, model, trust = _choose(Sample(problem, training[0], limit), 2 if quick else len(_MODELS))
-    scored: list[Scores] = []
-    for k, rows in enumerate(folds):
-        if not y.is_label and k * len(rows) >= _MAX_SCORED / 2:
-            break
-        rows = rows if y.is_label else rows[:_MAX_SCORED]
-        scored.append(score(problem, fit(training[k], limit) if k else model, rows, choosing))
-
-    # The same kind of model from half the rows shows how much more data would add.
-    half = fit(training[0][: len(training[0]) // 2], limit // 2)
-    probe = problem.thin(folds[0], len(y) if y.is_label else 20_000)
-    weaker = score(problem, half, probe, choosing)
-    gain = _terms(scored[0], trust)[: len(probe)] - _terms(weaker, trust)
-
-    bound = np.concatenate([scores.bound for scores in scored])
-    ceiling = min(scores.ceiling for scores in scored)
-    # Under independence a fold's likelihood ratio has mean 1, and so has their average.
-    evidence = special.logsumexp([scores.bound.sum() for scores in scored]) - log(len(scored))
-    # A correlation this weak hides in the noise; and negatives that look like the positive cost.
-    hidden = (sqrt(x.width) + sqrt(y.width) + 2) ** 2 / (2 * len(training[0]))
-    crowded = 0.0 if trust else float(np.exp(bound - ceiling).mean())
-    terms = np.concatenate([_terms(scores, trust) for scores in scored])
-    return Estimate(
-        f"auto: {' + '.join(names)}",
-        float(terms.mean()),
-        terms,
-        p_value=float(np.exp(-max(evidence, 0))),
-        rise=float(gain.mean()),
-        rise_stderr=stderr(gain),
-        shortfall=hidden + crowded,
-        ceiling=ceiling,
-        past_ceiling=trust,
-    )
+def _training(folds: list[np.ndarray], k: int) -> np.ndarray:
+    return np.sort(np.concatenate(folds[:k] + folds[k + 1 :]))
 
 
-def _terms(scores: Scores, trust: bool) -> np.ndarray:
-    return scores.own if trust else scores.bound
+def _terms(scores: Scores, trusted: bool) -> np.ndarray:
+    return scores.own if trusted else scores.bound
 
 
 def _average(models: list[Model]) -> Model:
@@ -99,27 +93,88 @@ def _average(models: list[Model]) -> Model:
     return Model(lambda i, j: (models[0].pairs(i, j) + models[1].pairs(i, j)) / 2)
 
 
-def _choose(sample: Sample, count: int) -> tuple[list[str], Model, bool]:
-    """The best model or pair of models, and whether its own log-ratio passed the check."""
+def _choose(sample: Sample, count: int) -> _Choice:
+    """The best of the first `count` models, or the mean of the best two."""
     problem = sample.problem
     rows = problem.choosing if problem.y.is_label else problem.choosing[:10_000]
-    entries: list[tuple[np.ndarray, list[str], Model, bool]] = []
 
-    def enter(names: list[str], model: Model) -> None:
+    def judge(names: list[str], model: Model) -> _Choice:
         scores = score(problem, model, rows, rows[:0])
-        trust = model.normalized and not problem.y.is_label and scores.confirms_ratio()
-        if np.isfinite(scores.bound).all():
-            entries.append((_terms(scores, trust), names, model, trust))
+        trusted = model.normalized and not problem.y.is_label and scores.confirms_ratio()
+        return _Choice(names, model, trusted, _terms(scores, trusted))
 
-    for name, fit in list(_MODELS.items())[:count]:
-        if model := fit(sample):
-            enter([name], model)
-    best = entries[0]
-    if len(entries) > 1:
-        one, two = sorted(entries, key=lambda entry: -entry[0].mean())[:2]
-        enter(one[1] + two[1], _average([one[2], two[2]]))
-    for entry in entries[1:]:
-        gain = entry[0] - best[0]
-        if gain.mean() > stderr(gain):
-            best = entry
-    return best[1:]
+    fitted = ((name, fit(sample)) for name, fit in list(_MODELS.items())[:count])
+    choices = [judge([name], model) for name, model in fitted if model]
+    if len(choices) > 1:
+        one, two = sorted(choices, key=lambda choice: -choice.terms.mean())[:2]
+        choices.append(judge(one.names + two.names, _average([one.model, two.model])))
+    best = choices[0]
+    for choice in choices[1:]:
+        gain = choice.terms - best.terms
+        if gain.mean() > stderr(gain) + 1 / len(rows):
+            best = choice
+    return best
+
+
+def _cross_fitted(
+    problem: Problem, choice: _Choice, folds: list[np.ndarray], limit: int
+) -> Estimate:
+    """Score each fold with the chosen kind of model, fitted on the other folds."""
+    x, y, trusted = problem.x, problem.y, choice.trusted
+
+    def fit(rows: np.ndarray, limit: int) -> Model:
+        sample = Sample(problem, rows, limit)
+        return _average([_MODELS[name](sample) or gaussian(sample) for name in choice.names])
+
+    def test(model: Model, rows: np.ndarray) -> Scores:
+        # A trusted ratio needs negatives only for the p-value.
+        rows = rows if y.is_label else rows[:_MAX_SCORED]
+        return score(problem, model, rows, problem.choosing, 256 if trusted else NEGATIVES)
+
+    count = _FOLDS if y.is_label else int(np.clip(_MAX_SCORED // len(folds[0]), 1, _FOLDS))
+    scored = [test(choice.model, folds[0])]
+    scored += [test(fit(_training(folds, k), limit), folds[k]) for k in range(1, count)]
+    terms = np.concatenate([_terms(scores, trusted) for scores in scored])
+    ceiling = min(scores.ceiling for scores in scored)
+
+    # The same kind of model from half the rows shows how much more data would add.
+    training = _training(folds, 0)
+    half = fit(training[: len(training) // 2], limit // 2)
+    weaker = _terms(test(half, folds[0] if y.is_label else folds[0][:20_000]), trusted)
+    gain = terms[: len(weaker)] - weaker
+    # It does not show three other losses: a correlation weak enough to hide in the noise,
+    # negatives that resemble the positive, and ranks that are coarser than the noise.
+    hidden = (sqrt(x.dimension) + sqrt(y.dimension) + 2) ** 2 / (2 * len(training))
+    crowded = 0.0 if trusted else np.exp(terms - ceiling).mean()
+    coarse = 0.0 if y.is_label else 3 * np.expm1(max(terms.mean(), 0) / y.dimension) / len(y)
+    # Under independence a fold's likelihood ratio has a mean of about 1, and so has their mean.
+    evidence = special.logsumexp([scores.bound.sum() for scores in scored]) - log(count)
+    return Estimate(
+        f"auto: {' + '.join(choice.names)}",
+        float(terms.mean()),
+        terms,
+        p_value=float(np.exp(-max(evidence, 0))),
+        rise=float(gain.mean()),
+        rise_stderr=stderr(gain),
+        shortfall=float(hidden + crowded + coarse),
+        ceiling=ceiling,
+        past_ceiling=trusted,
+    )
+
+
+def _counted(problem: Problem, counts: np.ndarray) -> Estimate:
+    """KSG fits nothing: each row's term comes from the other rows."""
+    terms = np.delete(counts, problem.choosing[problem.choosing < len(counts)])
+    half = neighbours(problem.x, problem.y, len(counts) // 2)
+    assert half is not None
+    gain = counts[: len(half)] - half
+    return Estimate(
+        "auto: KSG",
+        float(terms.mean()),
+        terms,
+        # Neighbours' terms are correlated; halving the z-score allows for that.
+        p_value=float(special.ndtr(-terms.mean() / (2 * stderr(terms)))),
+        rise=float(gain.mean()),
+        rise_stderr=stderr(gain),
+        shortfall=stderr(terms),
+    )

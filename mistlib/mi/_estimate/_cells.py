@@ -3,7 +3,6 @@
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.tree import DecisionTreeClassifier
 from torch import Tensor
 
 from mistlib.mi._estimate._sample import Sample
@@ -13,7 +12,7 @@ from mistlib.mi._estimate._scoring import Model
 def table(sample: Sample) -> Model | None:
     """The cells are the distinct values of a discrete x."""
     x, y = sample.problem.x, sample.problem.y
-    return _smoothed(sample, x.codes)[1] if x.discrete and y.is_label else None
+    return _smoothed(sample, x.codes) if x.discrete and y.is_label else None
 
 
 def tree(sample: Sample) -> Model | None:
@@ -26,17 +25,21 @@ def tree(sample: Sample) -> Model | None:
         return None
     chunks = np.array_split(np.arange(len(x)), 1 + len(x) // 20_000)
     features = np.concatenate([x.features(rows)[:, kept].astype(np.float32) for rows in chunks])
-    fits = []
-    for gain in (5, 12):  # in bits: a split must repay roughly what it takes to describe
-        model = DecisionTreeClassifier(
-            criterion="entropy", min_impurity_decrease=gain / len(sample.rows), random_state=0
-        )
-        model.fit(features[sample.rows], y.codes[sample.rows])
-        fits.append(_smoothed(sample, model.apply(features)))
-    return max(fits, key=lambda fit: fit[0])[1]
+    from sklearn.tree import DecisionTreeClassifier  # slow to import, and only labels need it
+
+    # Grown past splits that gain nothing, as parity needs, and cut back to those worth 8 bits.
+    model = DecisionTreeClassifier(
+        criterion="entropy",
+        min_samples_leaf=3,
+        max_leaf_nodes=max(64, 4 * int(y.codes.max())),
+        ccp_alpha=8 / len(sample.rows),
+        random_state=0,
+    )
+    model.fit(features[sample.rows], y.codes[sample.rows])
+    return _smoothed(sample, model.apply(features))
 
 
-def _smoothed(sample: Sample, cells: np.ndarray) -> tuple[float, Model]:
+def _smoothed(sample: Sample, cells: np.ndarray) -> Model:
     """Label frequencies by cell, drawn towards p(y) as far as the choosing rows favour."""
     problem, rows, labels = sample.problem, sample.all_rows, sample.problem.y.codes
     share = np.bincount(labels) / len(labels)
@@ -54,4 +57,4 @@ def _smoothed(sample: Sample, cells: np.ndarray) -> tuple[float, Model]:
         ratio = (seen + strength) / (size[cells[rows_x], None] + strength)
         return torch.as_tensor(np.log(ratio), device=problem.device)
 
-    return gains.max(), Model(pairs)
+    return Model(pairs)

@@ -37,9 +37,10 @@ def determined(source: Variable, target: Variable) -> str | None:
     values = np.column_stack([_ranks(column) for column in columns])
     for points in _subspaces(source):
         distance, near = KDTree(points).query(points, [2, 9])
-        change = np.abs(values[near] - values[:, None]).mean(0)
+        change = np.abs(values[near] - values[:, None])
+        change = np.minimum(change, np.quantile(change[:, 1], 0.98, axis=0)).mean(0)  # jumps
         shrink = distance[:, 0].mean() / max(distance[:, 1].mean(), 1e-9)
-        found = change[0] < shrink**0.85 * change[1]
+        found = change[0] < shrink ** (1 - 0.35 / points.shape[1]) * change[1]
         if found.any():
             return columns[int(found.argmax())].name
     return None

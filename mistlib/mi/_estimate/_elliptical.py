@@ -28,6 +28,17 @@ class Canonical:
         own = (u**2 @ (gain * rho))[:, None] + v**2 @ (gain * rho)
         return own.addmm_(u * gain, v.T, alpha=-2)
 
+    def pruned(self, x: Tensor, y: Tensor) -> "Canonical":
+        """Only the first pairs, if the rest are functions of them and would count twice."""
+        x, y = x[:1000], y[:1000]
+        count = len(self.rho)
+        sizes = sorted({min(k, count) for k in (1, 2, 3, 4, 5, 6, 8, 12, 20, count)})
+        if len(sizes) == 1:
+            return self
+        fits = [Canonical(self.a, self.b, self.rho[:k]) for k in sizes]
+        bounds = torch.stack([(f.excess(x, y).float() / -2).log_softmax(1).trace() for f in fits])
+        return fits[int(bounds.argmax())] if bounds.max() > bounds[-1] + 0.04 * len(x) else self
+
     @property
     def information(self) -> Tensor:
         return -torch.log1p(-(self.rho**2)).sum() / 2
@@ -51,14 +62,27 @@ def canonical(x: Tensor, y: Tensor) -> Canonical:
     return Canonical(a @ u, b @ vt.T, rho)
 
 
-def gaussian(sample: Sample, screened: bool = False) -> Model | None:
-    """The Gaussian copula of all features, or of the relevant ones."""
-    i, j = sample.relevant if screened else (slice(None), slice(None))
+def gaussian(sample: Sample) -> Model:
+    """The Gaussian copula of the ordered columns, or of the categories where there are none."""
+    i, j = (slice(v.scores.shape[1] or None) for v in (sample.problem.x, sample.problem.y))
+    return _gaussian(sample, i, j)
+
+
+def selected_gaussian(sample: Sample) -> Model | None:
+    """The Gaussian copula of the features, categories included, that seem to matter."""
+    i, j = sample.relevant
+    same = all(
+        len(kept) == v.width == v.scores.shape[1]
+        for kept, v in ((i, sample.problem.x), (j, sample.problem.y))
+    )
+    return None if same or not len(i) else _gaussian(sample, i, j)
+
+
+def _gaussian(sample: Sample, i: Tensor | slice, j: Tensor | slice) -> Model:
     x, y = sample.x[:, i], sample.y[:, j]
-    if screened and x.shape[1] + y.shape[1] in (0, sample.x.shape[1] + sample.y.shape[1]):
-        return None
     mean_x, mean_y = x.mean(0), y.mean(0)
-    fit = canonical(x - mean_x, y - mean_y)
+    x, y = x - mean_x, y - mean_y
+    fit = canonical(x, y).pruned(x, y)
 
     def pairs(rows_x: np.ndarray, rows_y: np.ndarray) -> Tensor:
         x, y = sample.problem.tensors(rows_x, rows_y)

@@ -214,7 +214,7 @@ def _copies(columns: Columns, rows: np.ndarray) -> np.ndarray:
         return none
     codes = row_codes(every)[rows]
     shared = finest.counts[finest.codes[rows]]
-    rare = shared <= max(20, 3 * np.median(finest.counts))
+    rare = shared <= max(min(20, len(rows) / 30), 3 * np.median(finest.counts))
     tied = rare & (shared > 1)
     whole = tied & (np.bincount(codes)[codes] == shared)
     # Ties in the finest column are whole copies far more often than the rest would agree by luck.

@@ -1,6 +1,6 @@
 """`method="infonce"` and the rest: one estimator of `mistlib.mi`, at modest default settings."""
 
-from math import e, inf, log, pi
+from math import e, inf, log, pi, sqrt
 
 import numpy as np
 import torch
@@ -56,9 +56,9 @@ def named(
     rows, seed = np.arange(min(len(x), _MAX_ROWS)), int(rng.integers(2**31))
     labelled = y.is_label and kind in (DoE, BA, L1Out, CLUB, PQ)
     continuous = kind in (DoE, BA, L1Out, CLUB, GM, Hybrid)
-    a = torch.tensor(_untied(x, rows, rng) if kind is GM else x.features(rows))
-    b = torch.tensor(_untied(y, rows, rng) if continuous else y.features(rows))
-    b = torch.tensor(y.codes[rows, None]) if labelled else b
+    a = torch.from_numpy(_untied(x, rows, rng) if kind is GM else x.features(rows))
+    b = torch.from_numpy(_untied(y, rows, rng) if continuous else y.features(rows))
+    b = torch.from_numpy(y.codes[rows, None]) if labelled else b
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
         estimator = _build(kind, a.shape[1], b.shape[1], y.codes if labelled else None, device)
@@ -98,8 +98,12 @@ def _counted(
     width = x.width + y.width
     # Beyond a few dimensions, finding neighbours takes time that grows as the square of the rows.
     rows = np.arange(min(len(x), 10_000 if kind is KSG and width > 4 else 10**8 // (5 * width)))
-    a, b = torch.tensor(x.features(rows)), torch.tensor(y.features(rows))
-    estimator, least = kind(), 6 + (width if kind is GaussianCopula else 0)
+    a, b = torch.from_numpy(x.features(rows)), torch.from_numpy(y.features(rows))
+    bins = int(np.clip(sqrt(len(rows) / 10), 2, _BINS))  # ten rows or more for each pair of bins
+    if x.discrete and y.discrete:  # a table of counts needs no coarser cells
+        bins = max(bins, min(_BINS, int(max(x.codes.max(), y.codes.max())) + 1))
+    estimator = Binning(n_bins=bins) if kind is Binning else kind()
+    least = 6 + (width if kind is GaussianCopula else 0)
     if len(rows) < 2 * least:
         raise ValueError(
             f"too few rows: {kind.__name__} needs {2 * least} for {width} columns, got {len(rows)}"
@@ -108,7 +112,7 @@ def _counted(
     parts, p_value = _in_batches(estimator, a, b, int(np.clip(len(a) // (5 * least), 2, 10)), rng)
     # The parts are a tenth of the rows at the least: over three doublings.
     doublings = np.log2(len(parts))
-    binned = kind is Binning and not (y.is_label and y.codes.max() < _BINS)
+    binned = kind is Binning and not (y.is_label and y.codes.max() < bins)
     return Estimate(
         kind.__name__,
         value,
@@ -116,7 +120,7 @@ def _counted(
         p_value,
         rise=(value - parts.mean()) / doublings,
         rise_stderr=stderr(parts) / doublings,
-        ceiling=log(_BINS) if binned else inf,
+        ceiling=log(bins) if binned else inf,
     )
 
 

@@ -12,9 +12,9 @@ from mistlib.mi._estimate._sample import Sample
 from mistlib.mi._estimate._scoring import Model
 
 _HIDDEN = 48
-_EXTRA = 8  # embedding dimensions beyond the canonical ones
+_EXTRA = 6  # embedding dimensions beyond the canonical ones
 _BATCH = 256
-_RATE = 0.01
+_RATE = 0.025
 _ROUND = 50  # steps between looks at the choosing rows
 
 
@@ -55,7 +55,7 @@ class _Towers:
 
     def __init__(self, width: int, rho: Tensor, rng: np.random.Generator) -> None:
         h, self.k = _HIDDEN, len(rho) + _EXTRA
-        layers = [(width, 2 * h, 1), (h, h, 1), (h, self.k + 1, 0.3)]
+        layers = [(width, 2 * h, 0.3), (h, h, 0.4), (h, self.k + 1, 0.1)]
         parts = [
             part
             for inputs, outputs, gain in layers
@@ -66,6 +66,7 @@ class _Towers:
         ]
         parts[-2][..., : len(rho)] = parts[-2][..., -1] = parts[-1][:] = 0
         parts.append(np.concatenate([1 - rho.cpu().numpy(), np.full(_EXTRA, 0.5)]))
+        parts.append(np.zeros((2, 1, len(rho))))
         self.shapes = [part.shape for part in parts]
         flat = np.concatenate([part.ravel() for part in parts])
         self.weights = torch.tensor(flat, dtype=torch.float32, device=rho.device)
@@ -73,12 +74,12 @@ class _Towers:
     def __call__(self, weights: Tensor, inputs: Tensor, linear: Tensor) -> tuple[Tensor, Tensor]:
         """Return u and v such that ``u @ v.T`` is the critic, up to a function of x."""
         pieces = weights.split([prod(shape) for shape in self.shapes])
-        w1, b1, w2, b2, w3, b3, c = map(Tensor.view, pieces, self.shapes)
+        w1, b1, w2, b2, w3, b3, c, log_scale = map(Tensor.view, pieces, self.shapes)
         value, gate = torch.baddbmm(b1, inputs, w1).chunk(2, 2)
         hidden = value * F.silu(gate)
         hidden = hidden + F.silu(torch.baddbmm(b2, hidden, w2))
         out, bias = torch.baddbmm(b3, hidden, w3).split([self.k, 1], 2)
-        u, v = out + F.pad(linear, (0, _EXTRA))
+        u, v = out + F.pad(linear * log_scale.exp(), (0, _EXTRA))
         bias = bias[1] + v.square() @ (c[:, None] - 1) / 2
         return F.pad(u, (0, 1), value=1.0), torch.cat([v, bias], 1)
 
@@ -86,13 +87,15 @@ class _Towers:
 def network(sample: Sample) -> Model | None:
     """Train with InfoNCE, and keep the averaged weights that do best on the choosing rows."""
     problem, n = sample.problem, len(sample.rows)
-    if n < 100 or (problem.x.is_label and len(problem.x.columns) == len(problem.y.columns) == 1):
+    # For one column against one, a table or a mixture does as well, unless there are many labels.
+    single = len(problem.x.columns) == len(problem.y.columns) == 1
+    if n < 100 or (single and (problem.x.is_label or problem.x.width + problem.y.width <= 10)):
         return None
     x, y = sample.x - sample.x.mean(0), sample.y - sample.y.mean(0)
     i, j = sample.relevant
     if not len(i):
         i, j = (torch.arange(v.shape[1], device=v.device) for v in (x, y))
-    fit = canonical(x[:, i], y[:, j])
+    fit = canonical(x[:, i], y[:, j]).pruned(x[:, i], y[:, j])
     rho = fit.rho[:64]
     views = []
     for v, kept, relevant, axes in zip(
@@ -114,9 +117,8 @@ def network(sample: Sample) -> Model | None:
         return inputs, linear
 
     rows = problem.thin(problem.choosing, 3000)
-    weights = _train(
-        towers, seen(sample.x, sample.y), seen(*problem.tensors(rows, rows)), problem.rng
-    )
+    data, check = seen(sample.x, sample.y), seen(*problem.tensors(rows, rows))
+    weights = _train(towers, data, check, 3 if single else 20 + n // 1000, problem.rng)
 
     def pairs(rows_x: np.ndarray, rows_y: np.ndarray) -> Tensor:
         u, v = towers(weights, *seen(*problem.tensors(rows_x, rows_y)))
@@ -133,6 +135,7 @@ def _train(
     towers: _Towers,
     data: tuple[Tensor, Tensor],
     check: tuple[Tensor, Tensor],
+    rounds: int,
     rng: np.random.Generator,
 ) -> Tensor:
     def held_out(weights: Tensor) -> float:
@@ -144,7 +147,7 @@ def _train(
     best, average = towers.weights, towers.weights.clone()
     first, second = torch.zeros_like(best), torch.zeros_like(best)
     losses, length = [held_out(best)], min(_ROUND, 10 + n // 100)
-    for step in range(length * (20 + n // 1000)):
+    for step in range(length * rounds):
         rows = torch.as_tensor(rng.choice(n, min(n, _BATCH), replace=False), device=best.device)
         with torch.enable_grad():
             loss = _loss(*towers(weights, *(v.index_select(1, rows) for v in data)))

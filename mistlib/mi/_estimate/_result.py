@@ -81,11 +81,19 @@ class Estimate:
     shortfall: float = 0.0  # how far the value may lie under the truth for other reasons
     ceiling: float = inf  # the most that the bound could show
     past_ceiling: bool = False  # whether the value is a density's own log-ratio, not the bound
+    opinions: dict[str, float] = field(default_factory=dict)  # other estimators' values
 
     @property
     def bias(self) -> float:
-        """How far under the truth the value may lie. Gains that halve sum to the last one."""
-        return self.shortfall + 2 * max(self.rise, 0)
+        """How far under the truth the value may lie.
+
+        If each further doubling of the rows gains 2/3 of what the last did, all gain twice it.
+        """
+        return float(self.shortfall + 2 * max(self.rise, 0))
+
+    @property
+    def at_ceiling(self) -> bool:
+        return self.value > self.ceiling - min(1.5, self.ceiling / 3)
 
 
 def stderr(terms: np.ndarray) -> float:

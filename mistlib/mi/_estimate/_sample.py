@@ -60,7 +60,7 @@ class Sample:
         a, b = across.amax(1), across.amax(0)
         return (-a).argsort()[: int((a > 1).sum())], (-b).argsort()[: int((b > 1).sum())]
 
-    def blocks(self) -> list[tuple[Tensor, Tensor]]:
+    def blocks(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Split the relevant features into groups that seem independent of one another."""
         across, within_x, within_y = self._evidence
         i, j = self.relevant
@@ -70,8 +70,8 @@ class Sample:
         top = torch.cat([_links(x, x).maximum(within_x[i][:, i]), across[i][:, j]], 1)
         bottom = torch.cat([top[:, len(i) :].T, _links(y, y).maximum(within_y[j][:, j])], 1)
         count, found = connected_components((torch.cat([top, bottom]) > 1).cpu().numpy())
-        group = torch.as_tensor(found, device=i.device)
-        return [(i[group[: len(i)] == k], j[group[len(i) :] == k]) for k in range(count)]
+        a, b = i.cpu().numpy(), j.cpu().numpy()
+        return [(a[found[: len(a)] == k], b[found[len(a) :] == k]) for k in range(count)]
 
 
 def standardize(x: Tensor) -> Tensor:

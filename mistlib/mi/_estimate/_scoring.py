@@ -11,7 +11,7 @@ from torch import Tensor
 from mistlib.mi._estimate._sample import Problem
 
 NEGATIVES = 1536
-_CHUNK = 256
+_CHUNK = 512
 
 
 @dataclass
@@ -43,16 +43,18 @@ class Scores:
         return bool(np.mean(expected - self.bound) < 0.002)
 
 
-def score(problem: Problem, model: Model, rows: np.ndarray, spare: np.ndarray) -> Scores:
+def score(
+    problem: Problem, model: Model, rows: np.ndarray, spare: np.ndarray, negatives: int = NEGATIVES
+) -> Scores:
     """Score `rows`, against every label or against other rows and then the `spare` ones."""
     y, pool = problem.y, np.concatenate([rows, spare])
-    size = min(len(pool), NEGATIVES)
+    size = min(len(pool), negatives)
     if y.is_label:
         counts = np.bincount(y.codes)
         examples = np.empty(len(counts), dtype=np.int64)
         examples[y.codes] = np.arange(len(y))
         log_weight = torch.as_tensor(np.log(counts / len(y)), device=problem.device)
-    chunk = _CHUNK * NEGATIVES // max(len(counts), 32) if y.is_label else _CHUNK
+    chunk = _CHUNK * NEGATIVES // max(len(counts), 32) if y.is_label else min(_CHUNK, size)
     parts = []
     for start in range(0, len(rows), chunk):
         batch = rows[start : start + chunk]
@@ -63,8 +65,11 @@ def score(problem: Problem, model: Model, rows: np.ndarray, spare: np.ndarray) -
         else:
             f = model.pairs(batch, pool[(start + np.arange(size)) % len(pool)])
             own, top = f.diagonal(), f.amax(1, keepdim=True)
-            normalizer = (f - top).clamp_(min=-60).exp_().mean(1).log() + top[:, 0]
+            # exp2 is three times as fast as exp on some processors.
+            normalizer = (f - top).float().mul_(1 / log(2)).clamp_(min=-60).exp2_().mean(
+                1
+            ).log() + top[:, 0]
         parts.append(torch.stack([own - normalizer, own]).double())
     # One part in n of "independent" keeps the bound valid, and no outlier can cost over ln n.
     mixed = np.logaddexp(torch.cat(parts, 1).cpu().numpy() + np.log1p(-1 / len(y)), -log(len(y)))
-    return Scores(mixed[0], mixed[1], np.inf if y.is_label else log(size))
+    return Scores(mixed[0], mixed[1], np.inf if y.is_label else log(min(len(pool), NEGATIVES)))

@@ -34,9 +34,10 @@ class Column:
         levels = len(self.counts)
         if levels == 2:
             return np.arange(0 if self.ordered else 1)
-        each = not self.ordered or (self.discrete and levels <= limit)
-        kept = np.flatnonzero(self.counts >= (2 if each else max(5, len(self.codes) / 20)))
-        return kept[np.argsort(-self.counts[kept], kind="stable")[:limit]]
+        n = len(self.codes)
+        each = not self.ordered or (self.discrete and levels <= min(limit, 32, n / 50))
+        size = int((self.counts >= (2 if each else max(5, n / 20))).sum())
+        return np.argsort(-self.counts, kind="stable")[: max(min(size, limit), not self.ordered)]
 
 
 def row_codes(columns: Sequence[Column]) -> np.ndarray:
@@ -59,10 +60,8 @@ class Variable:
         self.scores = np.empty((len(columns[0].codes), len(ordered)), dtype=np.float32)
         for j, column in enumerate(ordered):
             self.scores[:, j] = column.normal_scores()
-        self._marks = [
-            (column, column.frequent(max(8, (128 if column.ordered else 512) // len(columns))))
-            for column in columns
-        ]
+        self._marks = [(column, column.frequent(max(8, 512 // len(columns)))) for column in columns]
+        self.dimension = sum(1 if c.ordered else len(values) for c, values in self._marks)
         self.width = len(ordered) + sum(len(values) for _, values in self._marks)
 
     def __len__(self) -> int:
@@ -75,7 +74,7 @@ class Variable:
     @cached_property
     def is_label(self) -> bool:
         """Whether the distinct rows are few enough to sum over."""
-        return self.discrete and self.codes.max() < 2048
+        return self.discrete and bool(self.codes.max() < min(2048, len(self) / 2))
 
     def features(self, rows: np.ndarray) -> np.ndarray:
         """Return an array of shape ``(len(rows), width)``."""

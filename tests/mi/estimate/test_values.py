@@ -1,0 +1,230 @@
+"""estimate_mi gives the right number, or says why not."""
+
+import dataclasses
+import json
+from math import inf, log
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+
+from mistlib import estimate_mi, mi
+
+TASKS = mi.tasks.beyond_normal() | mi.tasks.further()
+METHODS = [
+    name
+    for name in mi.__all__
+    if isinstance(kind := getattr(mi, name), type)
+    and issubclass(kind, mi.MIEstimator)
+    and kind is not mi.MIEstimator
+]
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def pair(rng, n, rho=0.75):
+    x, noise = rng.normal(size=(2, n))
+    return x, rho * x + np.sqrt(1 - rho**2) * noise
+
+
+def holds(result, truth):
+    return result.interval[0] <= truth <= result.interval[1]
+
+
+def warned(result, words):
+    return any(words in warning for warning in result.warnings)
+
+
+def test_units_and_an_outlier_do_not_matter(rng):
+    x, y = pair(rng, 10_000)
+    for changed in (x * 1e6 + 1e7, x * 1e-3, np.append(1e6, x[1:])):
+        result = estimate_mi(changed, y)
+        assert result.value == pytest.approx(0.4133, abs=0.02)
+        assert not result.warnings and result.p_value < 1e-6
+
+
+@settings(max_examples=8, deadline=None, derandomize=True, database=None)
+@given(st.integers(0, 10**6), st.integers(20, 90), st.sampled_from([np.exp, np.negative, np.cbrt]))
+def test_monotone_maps_and_the_order_of_rows_change_no_digit(seed, n, monotone):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(n, 2))
+    y, order = x[:, 0] + rng.normal(size=n), rng.permutation(n)
+    result = estimate_mi(x, y)
+    assert estimate_mi(monotone(x)[order], monotone(y)[order]) == result
+    assert 0 <= result.interval[0] <= result.value <= result.interval[1]
+    assert 0 <= result.p_value <= 1
+
+
+def test_a_rare_label(rng):
+    x = rng.normal(size=10**6)
+    y = (x > 0) & (x <= np.sort(x[x > 0])[99])
+    nothing = estimate_mi(np.ones(10**6), y)
+    assert nothing.value == 0 and warned(nothing, "x is constant")
+    assert estimate_mi(x, y).value == pytest.approx(0.00102, rel=0.2)
+
+
+def test_conditioning_on_a_common_cause(rng):
+    z, a, b = rng.normal(size=(3, 2000))
+    result = estimate_mi(z + a, z + b, given=z)
+    assert holds(result, 0) and result.interval[1] < 0.05 and result.p_value is None
+    assert holds(estimate_mi(z + a, z + a + b, given=z), log(2) / 2)
+
+
+def test_two_bits_given_their_xor(rng):
+    a, b = rng.integers(2, size=(2, 1000))
+    assert estimate_mi(a, b).value < 0.005
+    result = estimate_mi(a, b, given=a ^ b)
+    assert result.value == pytest.approx(log(2), abs=0.01) and holds(result, log(2))
+
+
+@pytest.mark.parametrize("f", [np.positive, np.square, np.sin, lambda x: np.maximum(x, 0)])
+def test_a_function_has_infinite_information(rng, f):
+    x = rng.normal(size=500)
+    result = estimate_mi(x, f(x))
+    assert warned(result, "infinite") and result.interval[1] == inf and result.value < inf
+
+
+def test_a_sum_of_many_columns_is_a_function_but_a_noisy_copy_is_not(rng):
+    x = rng.normal(size=(95, 5))
+    assert warned(estimate_mi(x, x.sum(1)), "infinite")
+    assert not warned(estimate_mi(*pair(rng, 1000, 0.999)), "infinite")
+
+
+def test_too_few_rows_for_the_dimension(rng):
+    result = estimate_mi(*rng.normal(size=(2, 200, 20)))
+    assert holds(result, 0) and result.value < 0.02 and warned(result, "200 rows for 40 columns")
+
+
+def test_a_parabola(rng):
+    x, noise = rng.normal(size=(2, 1000))
+    result = estimate_mi(x, x**2 + noise)
+    assert result.interval[0] > 0.2 and result.p_value < 1e-6
+
+
+@pytest.mark.parametrize("method", ["club", "doe"])
+def test_nearly_no_noise_stays_finite(rng, method):
+    x, noise = rng.normal(size=(2, 150))
+    result = estimate_mi(x, x + 1e-6 * noise, method=method)
+    assert np.isfinite([result.value, result.stderr]).all() and warned(result, "infinite")
+
+
+@pytest.mark.parametrize(
+    ("name", "n", "chosen", "tolerance"),
+    [
+        ("dense-25", 3000, "Gaussian copula", 0.1),
+        ("student-3-nu2", 3000, "Student copula", 0.05),
+        ("sine", 3000, "mixture", 0.08),
+        ("noisy-channel", 5000, "table", 0.1),
+        ("shared-point-mass", 3000, "mixture", 0.06),
+        ("sign-parity-10", 2000, "neural", 0.2),
+        ("rotated-5", 4000, "Gaussian", 0.2),
+    ],
+)
+def test_each_kind_of_model_is_chosen_where_it_fits(name, n, chosen, tolerance):
+    result = estimate_mi(**TASKS[name].sample([n], seed=7))
+    assert result.value == pytest.approx(TASKS[name].mutual_information(), abs=tolerance)
+    assert chosen in result.method
+
+
+def test_a_density_that_the_data_contradict_is_not_believed(rng):
+    """Shared clusters look like a huge correlation, yet hold only ln 4."""
+    centres = 10 * rng.normal(size=(2, 4, 12))
+    x, y = centres[:, rng.integers(4, size=95)] + rng.normal(size=(2, 95, 12))
+    assert estimate_mi(x, y).value < log(4) + 0.1
+
+
+def test_rounded_values_keep_their_order(rng):
+    x, y = pair(rng, 2000)
+    result = estimate_mi(x.round(1), y.round(1))
+    assert holds(result, 0.4133) and result.value > 0.35 and not result.warnings
+
+
+def test_intervals_and_p_values_are_calibrated(rng):
+    null = [estimate_mi(*pair(rng, 60, 0), seed=seed).p_value for seed in range(40)]
+    assert np.sum(np.array(null) < 0.2) <= stats.binom.ppf(0.99, 40, 0.2)
+    results = [estimate_mi(*pair(rng, 300), seed=seed) for seed in range(40)]
+    assert sum(holds(result, 0.4133) for result in results) >= 35
+    spread = np.std([result.value for result in results])
+    assert np.mean([result.stderr for result in results]) == pytest.approx(spread, rel=0.35)
+    assert estimate_mi(*pair(rng, 500, 0.2)).p_value < 0.05
+
+
+@pytest.mark.parametrize("copies", [2, 10])
+def test_copied_rows_do_not_pass_for_dependence(rng, copies):
+    x, y = np.repeat(rng.normal(size=(2, 150)), copies, axis=1)
+    result = estimate_mi(x, y)
+    assert holds(result, 0) and result.n_rows == 150 and warned(result, "repeated")
+
+
+def test_rows_repeated_so_often_that_they_look_discrete(rng):
+    assert warned(estimate_mi(*np.repeat(rng.normal(size=(2, 50)), 30, axis=1)), "copies")
+
+
+def test_warnings_about_the_estimator(rng):
+    x, noise = rng.normal(size=(2, 3000))
+    capped = estimate_mi(x, x + 0.02 * noise, method="binning")
+    assert warned(capped, "ceiling of 2.77") and capped.interval[1] == inf
+    assert warned(estimate_mi(x, x**2 + noise, method="copula"), "disagree")
+    assert warned(estimate_mi(**TASKS["rotated-5"].sample(1000, seed=0), method="ksg"), "rising")
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_estimator_can_be_named(rng, method, monkeypatch):
+    monkeypatch.setattr("mistlib.mi._estimate._named._STEPS", 100)
+    x, y = pair(rng, 600)
+    result = estimate_mi(x, y, method=method.swapcase())
+    assert result.method == method and result.p_value < 0.01
+    limit = 0.75**2 / (1 - 0.75**2) if method == "CLUB" else 0.4133
+    assert result.value == pytest.approx(limit, abs=0.05 + 3 * result.stderr)
+
+
+@pytest.mark.parametrize("method", ["BA", "DoE", "PQ", "L1Out", "GM", "KSG"])
+def test_named_estimators_take_labels_and_conditions(rng, method, monkeypatch):
+    monkeypatch.setattr("mistlib.mi._estimate._named._STEPS", 60)
+    x, z = rng.normal(size=(2, 500))
+    result = estimate_mi(x, np.where(x > 0, "up", "down"), given=z, method=method)
+    assert 0.3 < result.value < 0.8
+
+
+def test_the_seed_decides_and_global_state_is_left_alone(rng):
+    x, y = rng.normal(size=(2, 200, 2))
+    y += x**2
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()
+    first = estimate_mi(x, y, seed=3)
+    with torch.inference_mode():
+        assert estimate_mi(x, y, seed=3) == first
+    assert estimate_mi(x, y, seed=4) != first
+    assert estimate_mi(x, y, method="pq") == estimate_mi(x, y, method="pq")
+    assert torch.equal(before[0], torch.get_rng_state())
+    assert np.array_equal(before[1], np.random.get_state()[1])
+
+
+@pytest.mark.parametrize("name", ["student-2-nu1", "label-and-uniform", "noisy-channel"])
+def test_auto_makes_every_tensor_on_the_device_asked_for(name):
+    sample = TASKS[name].sample(250, seed=0)
+    with torch.device("meta"):  # where a tensor made without a device would go
+        result = estimate_mi(**sample, device="cpu")
+    assert result.value > 0
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+@pytest.mark.parametrize("method", ["auto", "infonce", "doe"])
+def test_on_cuda(method):
+    result = estimate_mi(**TASKS["pairs-3"].sample(5000, seed=0), method=method, device="cuda")
+    assert result.value == pytest.approx(1.02, abs=0.15)
+
+
+def test_the_result_reads_in_bits_and_prints(rng):
+    x, y = pair(rng, 100)
+    names = {"<b>id</b>": [f"row {i}" for i in range(100)], "x": x}
+    result = estimate_mi(names, y)
+    assert result.bits == pytest.approx(result.value / log(2)) and float(result) == result.value
+    assert f"{result.value:.3f} nats" in repr(result) and "<b>id</b>" in repr(result)
+    assert "&lt;b&gt;id" in result._repr_html_() and "<b>" not in result._repr_html_()
+    assert json.loads(json.dumps(dataclasses.asdict(result)))["n_rows"] == 100
