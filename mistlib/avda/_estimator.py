@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from mistlib._device import resolve_device
-from mistlib.avda import _augment, _diagnosis, _images, _inputs, _recipe, _storage, _tables
+from mistlib.avda import _augment, _diagnosis, _harm, _images, _inputs, _recipe, _storage, _tables
 from mistlib.avda._model import SOURCE, TARGET, Model
 from mistlib.avda._networks import build
 from mistlib.avda._random import Stream
@@ -385,8 +385,14 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
             domains = _images.fit(rows, recipe, like_source=own and self.image_size is None)
         else:
             domains = _tables.fit(rows, names, recipe.scaling, y_s, y_t)
-        x = [d.encode(r, name).to(device) for d, r, name in zip(domains, rows, names, strict=True)]
-        data = Data.of(x[0], y_s, x[1] if len(x) > 1 else x[0][:0], y_t)
+        # The target is split before it is encoded, which spares a copy of its largest form.
+        x_s = domains[0].encode(rows[0], names[0]).to(device)
+        x_t, x_u = (
+            domains[-1].encode(rows[-1][part], names[-1]).to(device) if part.any() else x_s[:0]
+            for part in (y_t >= 0, y_t < 0)
+        )
+        y = [torch.tensor(labels, device=device).long() for labels in (y_s, y_t[y_t >= 0])]
+        data = Data(x_s, y[0], x_t, y[1], x_u)
         with (stream := Stream(self.random_state, device)):
             model = build(domains[0].shape, len(classes), recipe, self.encoder, self.decoders)
             augment = _augment.chosen(self.augment, recipe.augment, recipe.scaling)
@@ -423,7 +429,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
                     self.history_ = pd.DataFrame(training.history)
                 bar.update(len(training.history) - bar.n)
                 yield len(training.history)
-        for message in _diagnosis.harm(training, self.classes_):
+        for message in _harm.harm(training, self.classes_):
             warnings.warn(message, stacklevel=3)
 
     def _perturbation(self) -> Callable[[Tensor], Tensor]:

@@ -32,13 +32,19 @@ class Images:
     def encode(self, X: Any, name: str) -> Tensor:
         X = _checked(X, name)
         channels, *size = self.shape
-        parts = []
+        out = torch.empty(0, *self.shape)
         for start in range(0, len(X), 2048):
-            x = torch.tensor(_channels_first(X[start : start + 2048]).astype(np.float32))
+            x = torch.from_numpy(_channels_first(X[start : start + 2048]).astype(np.float32))
             x = _resize(_with_channels(x, channels, name), size)
-            ranged = 2 * (x - self.low) / (self.high - self.low or 1) - 1
-            parts.append(standardize(x) if self.scaling == "standard" else ranged)
-        return torch.cat(parts)
+            if self.scaling == "standard":
+                x = standardize(x)
+            else:
+                x = 2 * (x - self.low) / (self.high - self.low or 1) - 1
+            if not start:  # Filled in place, since joining the parts would double the memory.
+                layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
+                out = torch.empty(len(X), *self.shape, memory_format=layout)
+            out[start : start + len(x)] = x
+        return out
 
     def decode(self, x: Tensor) -> np.ndarray:
         out = np.empty((len(x), *self.original), self.dtype)
