@@ -3,7 +3,7 @@ r"""AVDA's losses as plain functions. Equation numbers are those of arXiv:1909.1
 With :math:`n` rows, :math:`K` classes and :math:`J` latent dimensions, the arguments are:
 ``log_px``, :math:`\log p(x \mid z)` at a sampled :math:`z`, shape ``(n,)``; ``q_z``, the encoder's
 normal, shape ``(n, J)``; ``p_z``, the prior's normals, one a class, shape ``(K, J)``; and
-``log_pi``, the log class proportions, shape ``(K,)``.
+``log_pi``, the logs of the class proportions, none of which is zero, shape ``(K,)``.
 """
 
 import torch
@@ -25,6 +25,7 @@ def gaussian_kl(q_z: Normal, p_z: Normal) -> Tensor:
     >>> gaussian_kl(Normal(torch.zeros(1, 1), 1.0), Normal(torch.tensor([[0.0], [2.0]]), 1.0))
     tensor([[0., 2.]])
     """
+    _check_shapes("q_z", q_z.loc, p_z)
     ratio = q_z.scale[:, None] / p_z.scale  # (n, K, J)
     distance = (q_z.loc[:, None] - p_z.loc) / p_z.scale
     return (0.5 * (ratio**2 + distance**2 - 1) - ratio.log()).sum(-1)
@@ -41,8 +42,9 @@ def class_posterior(z: Tensor, p_z: Normal, log_pi: Tensor) -> Tensor:
     Args:
         z: Points of the latent space, shape ``(n, J)``.
         p_z: The prior's normals, shape ``(K, J)``.
-        log_pi: The log class proportions, shape ``(K,)``.
+        log_pi: The logs of the class proportions, all finite, shape ``(K,)``.
     """
+    _check_shapes("z", z, p_z)
     return (p_z.log_prob(z[:, None]).sum(-1) + log_pi).log_softmax(-1)
 
 
@@ -73,7 +75,7 @@ def supervised_loss(
         log_px: :math:`\log p(x \mid z)` at a draw from ``q_z``, shape ``(n,)``.
         q_z: The encoder's normals, shape ``(n, J)``.
         p_z: The prior's normals, shape ``(K, J)``.
-        log_pi: The log class proportions, shape ``(K,)``.
+        log_pi: The logs of the class proportions, all finite, shape ``(K,)``.
         y: Class indices, shape ``(n,)``.
         alpha: The weight of the classification term.
     """
@@ -119,6 +121,11 @@ def discriminator_loss(source: Tensor, target: Tensor, weight: Tensor | float = 
     >>> round(discriminator_loss(torch.zeros(3), torch.zeros(5)).item(), 3)  # 2 ln 2: a coin toss
     1.386
     """
+    if isinstance(weight, Tensor) and weight.ndim and weight.shape != source.shape:
+        raise ValueError(
+            f"weight must have the shape of source, {tuple(source.shape)}; "
+            f"got {tuple(weight.shape)}"
+        )
     return (weight * softplus(-source)).mean() + softplus(target).mean()
 
 
@@ -133,3 +140,12 @@ def adversarial_loss(target: Tensor, *, saturating: bool = True) -> Tensor:
             vanish when the discriminator is winning.
     """
     return -softplus(target).mean() if saturating else softplus(-target).mean()
+
+
+def _check_shapes(name: str, z: Tensor, p_z: Normal) -> None:
+    """Other shapes may broadcast, and give a wrong answer with no error."""
+    if z.ndim != 2 or z.shape[1:] != p_z.batch_shape[1:]:
+        raise ValueError(
+            f"{name} must have shape (n, J) and p_z shape (K, J), "
+            f"got {tuple(z.shape)} and {tuple(p_z.batch_shape)}"
+        )

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyro
 import pyro.distributions as dist
 from torch import Tensor
-from torch.distributions import Normal
+from torch.distributions import Distribution, Normal
 
 from mistlib.avda._losses import class_posterior
 
@@ -14,31 +14,31 @@ def model(
     x: Tensor,
     y: Tensor | None,
     encoder: Callable[[Tensor], Normal],
-    decoder: Callable[[Tensor], dist.TorchDistribution],
+    decoder: Callable[[Tensor], Distribution],
     p_z: Normal,
     log_pi: Tensor,
 ) -> None:
     r"""The generative model :math:`p(y)\, p(z \mid y)\, p(x \mid z)` of one domain (Eqs. 1-8).
 
     Args:
-        x: The rows, shape ``(n, D)``.
+        x: The rows, shape ``(n, ...)``, with :math:`P` numbers in each.
         y: Their class indices, or ``None`` if they have no labels.
         encoder: Unused here; Pyro gives a model and its guide the same arguments.
-        decoder: Takes ``z`` to a Pyro distribution with one batch entry for each number in ``x``.
+        decoder: Takes ``z`` to a torch or Pyro distribution of batch shape ``(n, P)``.
         p_z: The prior's normals, shape ``(K, J)``.
         log_pi: The log class proportions, shape ``(K,)``.
     """
     with pyro.plate("rows", len(x), device=str(x.device)):
         y = pyro.sample("y", dist.Categorical(logits=log_pi), obs=y)
         z = pyro.sample("z", dist.Normal(p_z.loc[y], p_z.scale[y]).to_event(1))
-        pyro.sample("x", decoder(z).to_event(1), obs=x)
+        pyro.sample("x", dist.Independent(decoder(z), 1), obs=x.flatten(1))
 
 
 def guide(
     x: Tensor,
     y: Tensor | None,
     encoder: Callable[[Tensor], Normal],
-    decoder: Callable[[Tensor], dist.TorchDistribution],
+    decoder: Callable[[Tensor], Distribution],
     p_z: Normal,
     log_pi: Tensor,
 ) -> None:
@@ -47,6 +47,7 @@ def guide(
     ``encoder`` takes ``x`` to a normal of shape ``(n, J)``; the rest is as for :func:`model`. Under
     ``TraceEnum_ELBO(max_plate_nesting=1)`` the loss is the sum over the rows of
     :func:`supervised_loss` with ``alpha=0``, or of :func:`unsupervised_loss`, in expectation.
+    Neither function registers parameters: optimise the ELBO's ``differentiable_loss``.
     """
     q_z = encoder(x)
     with pyro.plate("rows", len(x), device=str(x.device)):
