@@ -76,7 +76,16 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--dates", choices=["dmy", "mdy"], help="the order, if 01/02/2024 is unclear"
         )
-        sub.add_argument("--sheet", metavar="NAME", help="a workbook's sheet (default: the first)")
+        sub.add_argument(
+            "--missing",
+            action="append",
+            default=[],
+            metavar="TEXT",
+            help="what marks a gap, in place of NA and the like; may be repeated",
+        )
+        sub.add_argument(
+            "--sheet", metavar="NAME", help="a workbook's sheet (default: the first with a table)"
+        )
         sub.add_argument(
             "--seed", type=int, default=0, metavar="N", help="the random seed (default: 0)"
         )

@@ -1,5 +1,6 @@
 """``mistlib adapt``: fill in a target table's missing labels."""
 
+import os
 import sys
 import warnings
 from argparse import Namespace
@@ -10,13 +11,15 @@ import pandas as pd
 import mistlib
 from mistlib.cli import _tables, _writing
 from mistlib.cli._tables import Table
-from mistlib.cli._values import is_identifier, is_missing, is_number, spelling_key
+from mistlib.cli._values import is_date, is_identifier, is_missing, is_number, spelling_key, tidy
 
 
 def adapt(args: Namespace) -> None:
     _check_outputs(args)
     source, target = (
-        _tables.read(file, decimal=args.decimal, dates=args.dates, sheet=args.sheet)
+        _tables.read(
+            file, decimal=args.decimal, dates=args.dates, sheet=args.sheet, missing=args.missing
+        )
         for file in (args.source, args.target)
     )
     _writing.check(Path(args.output), len(target.cells))
@@ -69,6 +72,8 @@ def _check_outputs(args: Namespace) -> None:
             raise ValueError(f"cannot write {path}: it is not an ordinary file")
         if not path.resolve().parent.is_dir():
             raise ValueError(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(path.resolve().parent, os.W_OK):
+            raise ValueError(f"cannot write {path}: its folder is read-only")
         taken[path] = "the output table"
 
 
@@ -121,6 +126,12 @@ def _target_labels(target: Table, label: str, y_source: pd.Series) -> pd.Series:
     return labels.where(known, None)
 
 
+def _kind(table: Table, name: str, values: pd.Series) -> tuple[str, str]:
+    """What a column holds, and its first value as the file has it."""
+    first = tidy(table.cells[name][values.notna()].iloc[0])
+    return "text" if values.dtype == object else "dates" if is_date(first) else "numbers", first
+
+
 def _features(
     source: Table, target: Table, left_out: list[str], categories: list[str]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -139,11 +150,14 @@ def _features(
             )
         is_text = values.dtype == object
         other = target.values(target.find(name), as_text=is_text)
-        if not is_text and other.dtype == object:
-            raise ValueError(
-                f"column {name!r} has numbers in {source.path} but text in {target.path}, such as "
-                f"{other.dropna().iloc[0]!r}; name it in --categories or --ignore"
-            )
+        if not is_text and other.notna().any():
+            kind, _ = _kind(source, name, values)
+            other_kind, example = _kind(target, target.find(name), other)
+            if kind != other_kind:
+                raise ValueError(
+                    f"column {name!r} has {kind} in {source.path} but {other_kind} in "
+                    f"{target.path}, such as {example!r}; write both alike, or name it in --ignore"
+                )
         ours[name], theirs[name] = values, _respell(other, values) if is_text else other
     if not ours:
         raise ValueError(f"{source.path} has no column to learn from")

@@ -13,11 +13,13 @@ import mistlib
 from mistlib.cli import _tables
 from mistlib.cli._values import is_identifier
 
-_FIELDS = ("value", "bits", "stderr", "interval", "p_value", "method", "warnings")
+_FIELDS = ("value", "bits", "stderr", "interval", "p_value", "method", "warnings", "n_rows")
 
 
 def mi(args: Namespace) -> None:
-    table = _tables.read(args.file, decimal=args.decimal, dates=args.dates, sheet=args.sheet)
+    table = _tables.read(
+        args.file, decimal=args.decimal, dates=args.dates, sheet=args.sheet, missing=args.missing
+    )
     x, y, given, ignored, categories = map(
         table.select, (args.x, args.y, args.given, args.ignore, args.categories)
     )

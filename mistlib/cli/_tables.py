@@ -6,7 +6,9 @@ import io
 import re
 import warnings
 import zipfile
+import zlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import islice
@@ -15,11 +17,10 @@ from typing import Any
 
 import pandas as pd
 
-from mistlib.cli._values import Habits, is_missing, is_number, parse, tidy
+from mistlib.cli._layout import SAMPLE, name_columns, too_long
+from mistlib.cli._values import Habits, is_number, parse, tidy
 
 MAX_BYTES, MAX_ROWS, MAX_COLUMNS, MAX_CELLS = 2**30, 5_000_000, 20_000, 100_000_000
-_SAMPLE = 200  # rows from which the layout is worked out
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|mean|average):?", re.IGNORECASE)
 
 
 @dataclass
@@ -46,6 +47,8 @@ class Table:
             names = list(self.cells.columns)
             shown = ", ".join(map(repr, names[:30])) + (", ..." if len(names) > 30 else "")
             hint = " (is the row of names missing?)" if any(map(is_number, names)) else ""
+            if len(names) == 1:
+                hint = " (columns must have commas, semicolons or tabs between them)"
             raise ValueError(f"{self.path} has no column {name!r}; its columns are {shown}{hint}")
         return found[0]
 
@@ -68,6 +71,7 @@ def read(
     decimal: str | None = None,
     dates: str | None = None,
     sheet: str | None = None,
+    missing: Sequence[str] = (),
 ) -> Table:
     """Read a text table or a workbook. The keywords settle what the file leaves open."""
     path = Path(file)
@@ -77,13 +81,13 @@ def read(
             raw = stream.read(MAX_BYTES + 1)  # a pipe has no size to ask for
         _limit("bytes", len(raw), MAX_BYTES)
         if raw.startswith(b"PK\x03\x04"):
-            grid, separator = _workbook(raw, sheet, path), ","
+            cells, separator = name_columns(_workbook(raw, sheet, path, decimal or "."), path), ","
         else:
-            grid, separator = _delimited(_decode(raw))
-        cells = _name_columns(grid, path)
+            grid, separator, prose = _delimited(_decode(raw))
+            cells = name_columns(grid, path, prose)
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from None
-    return Table(path, cells, separator, Habits.of(cells, separator, decimal, dates))
+    return Table(path, cells, separator, Habits.of(cells, separator, decimal, dates, missing))
 
 
 def _key(name: str) -> str:
@@ -105,6 +109,8 @@ def _limit_shape(rows: int, columns: int) -> None:
 
 def _decode(raw: bytes) -> str:
     start = raw[:2000]
+    if start.startswith(b"\xd0\xcf\x11\xe0"):
+        raise ValueError("it is an old .xls workbook, or has a password; save it as plain .xlsx")
     if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
         encodings = ["utf-32"]
     elif start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -112,10 +118,13 @@ def _decode(raw: bytes) -> str:
     elif 4 * abs(start[::2].count(0) - start[1::2].count(0)) > len(start):
         encodings = ["utf-16-be" if start[::2].count(0) > start[1::2].count(0) else "utf-16-le"]
     else:
-        encodings = ["utf-8-sig", "cp1252"]
+        encodings = ["utf-8-sig", "by line"]
     for encoding in encodings:
         try:
-            text = raw.decode(encoding)
+            if encoding == "by line":  # files that were joined or added to may have both
+                text = "".join(map(_decode_line, raw.splitlines(keepends=True)))
+            else:
+                text = raw.decode(encoding)
         except UnicodeDecodeError:
             continue
         if 50 * len(re.findall(r"[\x01-\x08\x0e-\x19]", text[:2000])) <= len(text[:2000]):
@@ -126,7 +135,15 @@ def _decode(raw: bytes) -> str:
     )
 
 
-def _delimited(text: str) -> tuple[pd.DataFrame, str]:
+def _decode_line(line: bytes) -> str:
+    try:
+        return line.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return line.decode("cp1252")
+
+
+def _delimited(text: str) -> tuple[pd.DataFrame, str, set[int]]:
+    """The cells, their separator, and the first rows that differ by a space after each one."""
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     if "```" in text:
         text = re.sub(r"(?m)^```\w*$", "", text)
@@ -139,7 +156,7 @@ def _delimited(text: str) -> tuple[pd.DataFrame, str]:
     def widths(separator: str) -> list[int]:
         rows = csv.reader(io.StringIO(text[: 2**23]), delimiter=separator, skipinitialspace=True)
         try:
-            return [len(row) for row in islice(filter(None, rows), _SAMPLE)]
+            return [len(row) for row in islice(filter(None, rows), SAMPLE)]
         except csv.Error:  # a field of absurd length: not this separator
             return []
 
@@ -164,51 +181,50 @@ def _delimited(text: str) -> tuple[pd.DataFrame, str]:
         )
     except pd.errors.ParserError as error:
         if found := re.search(r"in line (\d+)", str(error)):
-            raise ValueError(_too_long(int(found[1]))) from None
+            raise ValueError(too_long(int(found[1]))) from None
         if found := re.search(r"string starting at row (\d+)", str(error)):
             raise ValueError(f"a quote in row {int(found[1]) + 1} is never closed") from None
         raise
-    return grid, separator
+    lines = text[: 2**16].split("\n")
+    spaced = [line.count(separator + " ") == line.count(separator) for line in lines]
+    return grid, separator, {i for i in range(1, len(lines)) if spaced[i - 1] and not spaced[i]}
 
 
-def _too_long(row: Any) -> str:
-    return f"row {row} has more fields than there are column names; is a name or a quote missing?"
-
-
-def _workbook(raw: bytes, sheet: str | None, path: Path) -> pd.DataFrame:
+def _workbook(raw: bytes, sheet: str | None, path: Path, decimal: str) -> pd.DataFrame:
     import openpyxl
 
-    grids: dict[str, dict[int, list[str]]] = {}
     try:
         size = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(raw)).infolist())
         _limit("bytes when unpacked", size, MAX_BYTES)
         with warnings.catch_warnings(action="ignore"):  # about styles, which do not matter here
             book = openpyxl.load_workbook(io.BytesIO(raw), read_only=True, data_only=True)
-            for page in book.worksheets:
-                if page.title == sheet or (sheet is None and page.sheet_state == "visible"):
-                    grids[page.title] = _sheet(page, most=1 if any(grids.values()) else None)
-    except (zipfile.BadZipFile, KeyError, SyntaxError, OSError):
+            pages = {page.title: page for page in book.worksheets}
+            if sheet is None:
+                titles = [title for title, page in pages.items() if page.sheet_state == "visible"]
+            elif not (titles := [title for title in pages if _key(title) == _key(sheet)]):
+                raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(pages)}")
+            tops = {title: _sheet(pages[title], decimal, most=20) for title in titles}
+            if not (filled := [title for title in titles if tops[title]]):
+                raise ValueError("it is empty")
+            tables = (t for t in filled if sum(sum(map(bool, r)) > 1 for r in tops[t].values()) > 1)
+            chosen = sheet if sheet in filled else next(tables, filled[0])  # not a page of notes
+            rows = _sheet(pages[chosen], decimal)
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError, OSError):
         raise ValueError("it is a damaged workbook, or not .xlsx; save it again as .xlsx") from None
-    if sheet is not None and not grids:
-        raise ValueError(f"it has no sheet {sheet!r}; it has {', '.join(book.sheetnames)}")
-    filled = [title for title, rows in grids.items() if rows]
-    if not filled:
-        raise ValueError("it is empty")
-    if len(filled) > 1:
-        message = f"{path}: reading the first of the sheets {', '.join(filled)}; --sheet chooses"
+    if len(filled) > 1 and sheet is None:
+        message = f"{path}: reading {chosen} of the sheets {', '.join(filled)}; --sheet chooses"
         warnings.warn(message, stacklevel=2)
-    rows = grids[filled[0]]
     return pd.DataFrame(list(rows.values()), index=list(rows), dtype=object)
 
 
-def _sheet(page: Any, most: int | None) -> dict[int, list[str]]:
+def _sheet(page: Any, decimal: str, most: int | None = None) -> dict[int, list[str]]:
     """The first `most` rows that are not empty, by position."""
     page.reset_dimensions()  # the stated size is often wrong
     rows: dict[int, list[str]] = {}
     width = 0
     for i, row in enumerate(page.iter_rows(values_only=True)):
         if any(value is not None for value in row):
-            rows[i] = list(map(_as_text, row))
+            rows[i] = [_as_text(value, decimal) for value in row]
             width = max(width, len(row))
             _limit_shape(len(rows) - 1, width)
         if len(rows) == most:
@@ -216,65 +232,9 @@ def _sheet(page: Any, most: int | None) -> dict[int, list[str]]:
     return {i: row + [""] * (width - len(row)) for i, row in rows.items()}
 
 
-def _as_text(value: Any) -> str:
+def _as_text(value: Any, decimal: str) -> str:
     if isinstance(value, datetime):
         return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, float):  # under --decimal , the text 1.125 would be a thousand and more
+        return str(value).replace(".", decimal)
     return "" if value is None else str(value)
-
-
-def _name_columns(grid: pd.DataFrame, path: Path) -> pd.DataFrame:
-    """Find the row of names, and drop what is not data: titles, empty rows and columns, totals."""
-    grid = grid.set_axis(grid.index + 1)
-    maybe_empty = grid[grid[0].str.strip() == ""]
-    grid = grid.drop([i for i, *row in maybe_empty.itertuples() if not "".join(row).strip()])
-    if grid.empty:
-        raise ValueError("it is empty")
-    header = _header([[tidy(cell) for cell in row] for row in grid.to_numpy()[:_SAMPLE]])
-    names, body = [tidy(cell) for cell in grid.iloc[header]], grid.iloc[header + 1 :]
-    if body.empty:
-        raise ValueError("it has column names but no rows")
-    kept = {}
-    for i, name in enumerate(names):
-        used = [] if name else list(body.index[body[i].str.strip() != ""])
-        if used and not any(names[i:]):
-            raise ValueError(_too_long(used[0]))
-        if name or used:
-            kept[i] = name or f"column {i + 1}"
-    if repeated := [name for name, n in Counter(kept.values()).items() if n > 1]:
-        raise ValueError(f"two columns are called {repeated[0]!r}; rename one")
-    cells = body[list(kept)].set_axis(list(kept.values()), axis=1)
-    for end, (what, found) in {0: ("units", _has_units), -1: ("totals", _has_totals)}.items():
-        if len(cells) > 2 and found(cells):
-            row = cells.index[end]
-            warnings.warn(f"{path}: row {row} holds {what}, and is left out", stacklevel=2)
-            cells = cells.drop(row)
-    return cells
-
-
-def _has_units(cells: pd.DataFrame) -> bool:
-    """Whether the first row has nothing but words that stand above numbers."""
-    first, second = ([tidy(cell) for cell in cells.iloc[i]] for i in (0, 1))
-    filled = [(a, b) for a, b in zip(first, second, strict=True) if not is_missing(a)]
-    return len(filled) > 0 and all(not is_number(a) and is_number(b) for a, b in filled)
-
-
-def _has_totals(cells: pd.DataFrame) -> bool:
-    column, word = next((column, cell) for column, cell in cells.iloc[-1].items() if cell.strip())
-    return bool(_TOTAL.fullmatch(tidy(word))) and (cells[column] == word).sum() == 1
-
-
-def _header(rows: list[list[str]]) -> int:
-    """The first row that spans the table, which titles and notes above it do not."""
-    body = rows[len(rows) // 2 :]
-    usual = [j for j in range(len(rows[0])) if 2 * sum(bool(row[j]) for row in body) > len(body)]
-
-    def share(row: list[str]) -> float:
-        is_note = re.search(r"^# |:$", row[0]) and not any(row[2:]) and not row[-1].endswith(":")
-        return 0 if is_note else sum(bool(row[j]) for j in usual) / max(len(usual), 1)
-
-    first = max(range(len(rows)), key=lambda i: share(rows[i]))
-    if first and any(map(is_number, rows[first])):  # data, perhaps, below names with a gap
-        above = rows[first - 1]
-        if not any(map(is_number, above)) and (share(above) > 0.5 or all(above[1:])):
-            return first - 1
-    return first

@@ -4,6 +4,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,21 +18,23 @@ _MAYBE_MISSING = {"none", "nil", "missing"} | _DASHES
 
 
 def _number_pattern(point: str, groups: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{groups} '’]\d{{3}})+|\d+"
+    lakhs = rf"[1-9]\d?(?:{groups}\d\d)+{groups}\d{{3}}|" if groups == "," else ""
+    whole = rf"{lakhs}[1-9]\d{{0,2}}(?:[{groups} '’]\d{{3}})+|\d+"
     return re.compile(rf"[+-]?(?:(?:{whole})(?:[{point}]\d*)?|[{point}]\d+)(?:[eE][+-]?\d+)?")
 
 
 _NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-_CURRENCY = re.compile(r"^([-(]?)([$€£¥]) ?(.*)")
-_UNIT = re.compile(r"(.*\d\)?) ?([%$€£¥]|°?[^\W\d_]{1,3})")
+_CURRENCY = re.compile(r"^([-(]?)([$€£¥₹]) ?(.*)")
+_UNIT = re.compile(r"(.*\d\)?) ?([%$€£¥₹°]|°?[^\W\d_]{1,3}(?:/[^\W\d_]{1,3})?)")
 _TIME = r"(?:[ T,]+\d\d?:\d\d.*)?"
 _YEAR_FIRST = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?" + _TIME)
+_YEAR_MONTH = re.compile(r"(?:19|20)\d\d-(?:0[1-9]|1[0-2])")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/]|\.(?=\d+\.\d{4}|\d\d\.\d\d))(\d\d?)\2(\d{4}|\d\d)" + _TIME)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _WORDED = re.compile(
     rf"(?:\d\d?[ -]{_MONTH}|{_MONTH} \d\d?),?[ -](?:\d{{4}}|\d\d)" + _TIME, re.IGNORECASE
 )
-_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+_CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -41,15 +44,22 @@ class Habits:
     decimal: str | None
     dates: str | None
     missing: frozenset[str]
+    only_these: bool = False  # whether the user has named the spellings of a gap
 
     @classmethod
     def of(
-        cls, cells: pd.DataFrame, separator: str, decimal: str | None, dates: str | None
+        cls,
+        cells: pd.DataFrame,
+        separator: str,
+        decimal: str | None,
+        dates: str | None,
+        gaps: Sequence[str],
     ) -> "Habits":
         """Learn from a sample of the rows what the user has not said."""
         marks, missing, commas = set(), set(_MISSING), False
+        named = frozenset(tidy(gap).casefold() for gap in ("", *gaps))
         for sample in cells.iloc[:: 1 + cells.size // 100_000].to_numpy().T:
-            texts = {tidy(cell).casefold() for cell in set(sample)} - _MISSING
+            texts = {tidy(cell).casefold() for cell in set(sample)} - _MISSING - named
             numbers = {_split_unit(text)[0] for text in texts - _MAYBE_MISSING}
             if numbers and all(map(is_number, numbers)):
                 missing |= texts & _MAYBE_MISSING
@@ -59,7 +69,7 @@ class Habits:
             decimal = marks.pop()
         elif decimal is None and separator != ";" and not commas:
             decimal = "."
-        return cls(decimal, dates, frozenset(missing))
+        return cls(decimal, dates, named if gaps else frozenset(missing), bool(gaps))
 
 
 def tidy(text: str) -> str:
@@ -74,6 +84,11 @@ def tidy(text: str) -> str:
 def is_number(text: str) -> bool:
     """Whether `text` is a number, with either decimal mark."""
     return bool(_marks(text))
+
+
+def is_date(text: str) -> bool:
+    """Whether `text` is written like a date."""
+    return any(form.fullmatch(text) for form in (_YEAR_FIRST, _YEAR_LAST, _YEAR_MONTH, _WORDED))
 
 
 def is_missing(text: str) -> bool:
@@ -96,15 +111,20 @@ def is_identifier(values: pd.Series) -> bool:
 
 def parse(cells: pd.Series, habits: Habits, *, as_text: bool = False) -> pd.Series:
     """Return floats or text, with NaN for gaps. Raise `ValueError`, naming a row, if unsure."""
-    if not as_text and (plain := _plain_numbers(cells, habits.decimal)) is not None:
-        return plain
+    if not (as_text or habits.only_these):
+        plain = _plain_numbers(cells, habits.decimal)
+        if plain is not None:
+            return plain
     text = cells.map({cell: tidy(cell) for cell in cells.unique()}).astype(object)
     counts = Counter(text)
     missing = habits.missing - _DASHES if "+" in counts else habits.missing | _DASHES
+    if habits.only_these:
+        missing = habits.missing
     counts = Counter({t: n for t, n in counts.items() if t.casefold() not in missing})
     if as_text:
         return text.where(text.isin(counts))
-    known = Counter({t: n for t, n in counts.items() if t.casefold() not in _MAYBE_MISSING})
+    unsure_gaps = () if habits.only_these else _MAYBE_MISSING
+    known = Counter({t: n for t, n in counts.items() if t.casefold() not in unsure_gaps})
     for kind, reader in (("number", _numbers), ("date", _dates), ("time", _times)):
         try:
             values = reader(list(known), habits)
@@ -117,8 +137,15 @@ def parse(cells: pd.Series, habits: Habits, *, as_text: bool = False) -> pd.Seri
             stray = next(t for t in known if t not in values)
             raise ValueError(
                 f"most of it is {kind}s, but row {(text == stray).idxmax()} has {stray!r}; "
-                "mend or empty that cell, or name the column in --categories"
+                "mend that cell, name the word in --missing, or name the column in --categories"
             )
+    amounts = [t for t in known if re.search(r"\d[.,]\d|^\d+ \D+$", t) and len(t) < 25]
+    if amounts and 2 * len(amounts) >= len(known):
+        warnings.warn(
+            f"column {cells.name!r} is read as categories, though {amounts[0]!r} looks like an "
+            "amount; keep only the numbers in it, or name it in --categories",
+            stacklevel=2,
+        )
     return text.map(_usual_spellings(counts, cells.name)).astype(object)
 
 
@@ -150,7 +177,7 @@ def _marks(text: str) -> str:
 
 
 def _split_unit(text: str) -> tuple[str, str]:
-    unit = ""
+    unit, text = "", text.removeprefix("'")  # a spreadsheet's mark for a number kept as text
     if found := _CURRENCY.match(text):
         text, unit = found[1] + found[3], found[2]
     elif found := _UNIT.fullmatch(text):
@@ -197,6 +224,8 @@ def _dates(texts: list[str], habits: Habits) -> dict[str, float]:
                 reason = "may have the day or the month first; give --dates dmy or --dates mdy"
                 raise _Unsure(text, reason)
     others = [text for text in texts if _YEAR_FIRST.fullmatch(text) or _WORDED.fullmatch(text)]
+    if all(map(_YEAR_MONTH.fullmatch, texts)):  # with 2012-13 among them, they are seasons
+        others = texts
     values: dict[str, float] = {}
     for group, dayfirst in ((list(year_last), day_first), (others, False)):
         stamps = pd.to_datetime(group, format="mixed", dayfirst=dayfirst, utc=True, errors="coerce")
@@ -206,8 +235,12 @@ def _dates(texts: list[str], habits: Habits) -> dict[str, float]:
 
 
 def _times(texts: list[str], _: Habits) -> dict[str, float]:
-    clocks = filter(None, map(_CLOCK.fullmatch, texts))
-    return {t[0]: int(t[1]) + int(t[2]) / 60 + float(t[3] or 0) / 3600 for t in clocks}
+    values = {}
+    for clock in filter(None, map(_CLOCK.fullmatch, texts)):
+        hour, minute, second, half = clock.groups()
+        hours = int(hour) % 12 + 12 * (half in "pP") if half else int(hour)
+        values[clock[0]] = hours + int(minute) / 60 + float(second or 0) / 3600
+    return values
 
 
 def _usual_spellings(counts: Counter[str], column: object) -> dict[str, str]:

@@ -3,14 +3,15 @@
 import csv
 import io
 import re
-from datetime import datetime
+from contextlib import suppress
+from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from mistlib._files import write_atomically
-from mistlib.cli._values import is_number
+from mistlib.cli._values import is_missing, is_number
 
 _SHEET_ROWS = 1_048_575  # below the names
 
@@ -56,19 +57,30 @@ def _workbook(rows: list[list[str]], decimal: str) -> bytes:
     # Codes such as 007, and numbers too long for a float, stay text.
     number = re.compile(rf"-?(0|[1-9]\d{{0,14}})([{decimal}]\d+)?([eE][+-]\d\d)?", re.ASCII)
 
-    def cell(text: str) -> Any:
+    day = re.compile(r"(19|20)\d\d-\d\d-\d\d( \d\d:\d\d:\d\d)?", re.ASCII)
+
+    def value(text: str) -> Any:
         if number.fullmatch(text):
             return float(text.replace(",", "."))
-        if re.fullmatch(r"(19|20)\d\d-\d\d-\d\d", text):
-            try:
-                return datetime.fromisoformat(text).date()
-            except ValueError:
-                pass
-        written = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", text))
-        written.data_type = "s"
-        return written if text else None
+        with suppress(ValueError):
+            if found := day.fullmatch(text):
+                return (datetime if found[2] else date).fromisoformat(text)
+        return text
 
-    for row in rows:
+    def cell(content: Any) -> Any:
+        if not isinstance(content, str):
+            return content
+        written = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", content))
+        written.data_type = "s"
+        return written if content else None
+
+    columns = []
+    for name, *texts in zip(*rows, strict=True):
+        values = list(map(value, texts))
+        # One word makes a column of codes, in which 12 is text too.
+        is_text = any(isinstance(v, str) and not is_missing(v.strip()) for v in values)
+        columns.append([name, *(texts if is_text else values)])
+    for row in zip(*columns, strict=True):
         sheet.append(list(map(cell, row)))
     out = io.BytesIO()
     book.save(out)

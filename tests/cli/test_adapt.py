@@ -111,6 +111,7 @@ def test_bad_arguments_are_refused_before_training(cli, tables, fitted, args, me
     [
         (lambda t: t.drop(columns="b"), "target.csv has no column 'b', which source.csv has"),
         (lambda t: t.assign(b="high"), "numbers in source.csv but text in target.csv"),
+        (lambda t: t.assign(b="2024-01-31"), "numbers in source.csv but dates in target.csv"),
         (lambda t: t.assign(b=["?!", *t.b[1:]]), "column 'b': most of it is numbers, but row 2"),
         (lambda t: t.replace("dog", "fox"), "label 'fox' in row 3 is not among the source's"),
     ],

@@ -25,7 +25,7 @@ def table(cli):
 def test_json_holds_the_librarys_result(cli, table):
     printed = json.loads(cli("mi", "t.csv", "--x", "near,kind", "--y", "y", "--json").out)
     result = estimate_mi(table[["near", "kind"]], table[["y"]], seed=0)
-    for field in ("value", "bits", "stderr", "interval", "p_value", "method"):
+    for field in ("value", "bits", "stderr", "interval", "p_value", "method", "n_rows"):
         assert printed[field] == pytest.approx(getattr(result, field))
     assert printed["warnings"] == list(result.warnings)
     assert printed["value"] == pytest.approx(0.51, abs=0.1)

@@ -1,6 +1,6 @@
 import csv
 import io
-from datetime import date
+from datetime import date, datetime
 
 import numpy as np
 import openpyxl
@@ -74,6 +74,10 @@ SAME = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "title rows": "Survey, second round\nExported:,2024-03-01\n\n" + CLEAN,
+    "a title as wide as the table": "Survey, second round, north, 2024\n" + CLEAN,
+    "a title of cells": "Survey,north,spring,final\n\n" + CLEAN,
+    "two encodings": (HEADER + ROWS[0]).encode() + "".join(ROWS[1:]).encode("cp1252"),
+    "numbers marked as text": replaced(CLEAN, ("1.5", "'1.5"), ("1200", "'1200")),
     "padded title": "Survey;;;\n;;;\n" + SEMICOLONS + ";;;\n;;;\n",
     "empty rows": CLEAN.replace("\n", "\n\n  \n"),
     "empty last column": CLEAN.replace("\n", ",\n"),
@@ -124,9 +128,14 @@ def test_every_way_to_save_a_table_reads_the_same(read, form):
         (CLEAN + "Total,4.375,46235,\n", "row 6 holds totals"),
         (HEADER + ",kg,-,\n" + "".join(ROWS), "row 2 holds units"),
         ("KÖLN".join(CLEAN.rsplit("Köln", 1)), "'KÖLN' is read as 'Köln'"),
-        (workbook(SHEET, [["notes"]]), "first of the sheets S0, S1"),
+        (workbook(SHEET, [["notes"]]), "reading S0 of the sheets S0, S1"),
+        (workbook([["notes"], ["by", "us"]], SHEET), "reading S1 of the sheets S0, S1"),
+        (HEADER + ",-,,\n" + "".join(ROWS), "row 2 holds units"),
+        (HEADER + "".join(ROWS[:2]) + HEADER + "".join(ROWS[2:]), "row 4 holds the names again"),
+        (CLEAN + "Source: a survey\n", "row 6 holds a note"),
+        (CLEAN + "\nAll masses are dry\n", "row 7 holds a note"),
     ],
-    ids=["totals", "units", "letter case", "two sheets"],
+    ids=lambda value: value[-20:] if isinstance(value, str) else "xlsx",
 )
 def test_what_is_mended_is_said(read, content, message):
     with pytest.warns(UserWarning, match=message):
@@ -177,10 +186,44 @@ def test_categories_that_look_like_something_else_are_kept(read, column):
     assert table.values("a").tolist() == column.split()
 
 
-def test_percentages_and_times_are_numbers(read):
-    table = read("a,b\n50%,01:30\n-5 %,12:00:36\n")
-    assert table.values("a").tolist() == [0.5, -0.05]
-    assert table.values("b").tolist() == pytest.approx([1.5, 12.01])
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["50%", "-5 %"], [0.5, -0.05]),
+        (["01:30", "12:00:36"], [1.5, 12.01]),
+        (["12:30 AM", "12:30 PM", "3:00 pm"], [0.5, 12.5, 15]),
+        (["1970-01", "1970-02"], [0, 31]),
+        (["1,23,456", "7"], [123456, 7]),
+        (["5 km/h", "7.5 km/h"], [5, 7.5]),
+    ],
+)
+def test_other_ways_to_write_an_amount(read, cells, values):
+    table = read("a;b\n" + "".join(f"{cell};1\n" for cell in cells))
+    assert table.values("a").tolist() == pytest.approx(values)
+
+
+@pytest.mark.parametrize("cells", [["5 years", "7 years"], ["none known"] * 5 + ["1.5"]])
+def test_amounts_that_cannot_be_read_do_not_become_categories_silently(read, cells):
+    with pytest.warns(UserWarning, match="'a' is read as categories, though .* an amount"):
+        read("a;b\n" + "".join(f"{cell};1\n" for cell in cells)).values("a")
+
+
+def test_the_user_may_name_the_gaps(read):
+    table = read("land,n\nNA,-999\nDE,unknown\n,3\nNone,4\n", missing=["-999", "Unknown"])
+    np.testing.assert_equal(table.values("land").tolist(), ["NA", "DE", np.nan, "None"])
+    np.testing.assert_equal(table.values("n").tolist(), [np.nan, np.nan, 3, 4])
+
+
+@pytest.mark.parametrize("frame", [{"a": list("xyz"), "b": list("uvu")}, {0: [5, 6, 8], 1: 2.5}])
+def test_what_pandas_writes_keeps_its_names(read, frame):
+    frame = pd.DataFrame(frame, index=list("pqr"))
+    table = read(frame.to_csv())
+    assert all(table.values(str(name)).tolist() == frame[name].tolist() for name in frame)
+
+
+def test_a_workbooks_numbers_do_not_depend_on_the_decimal_mark(read):
+    table = read(workbook([["a", "b"], [1.125, "1,250"], [2, "3"]]), decimal=",")
+    assert [table.values(name).tolist() for name in "ab"] == [[1.125, 2], [1.25, 3]]
 
 
 @pytest.mark.parametrize(
@@ -195,6 +238,7 @@ def test_percentages_and_times_are_numbers(read):
         ("a,b\nr1,1,2\nr2,3,4\n", "row 2 has more fields"),
         ('a,b\n1,2\n3,"4\n5,6\n', "quote in row 3 is never closed"),
         (bytes(range(256)) * 4, "neither .xlsx nor text"),
+        (b"\xd0\xcf\x11\xe0" + bytes(600), "old .xls workbook"),
         (SAME["xlsx"][:2000], "damaged workbook"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
@@ -219,7 +263,9 @@ def test_finding_columns_and_sheets(read):
         table.find("x")
     with pytest.raises(ValueError, match="is the row of names missing"):
         read("1,2\n3,4\n").find("x")
-    assert_clean(read(workbook([["notes"]], SHEET), sheet="S1"))
+    with pytest.raises(ValueError, match="must have commas, semicolons or tabs"):
+        read("x y\n3 4\n").find("x")
+    assert_clean(read(workbook([["a", "b"], [1, 2]], SHEET), sheet="s1"))
     with pytest.raises(ValueError, match="no sheet 'Data'; it has S0"):
         read(SAME["xlsx"], sheet="Data")
 
@@ -249,3 +295,10 @@ def test_written_text_stays_text_and_reads_back(tmp_path, name):
             rows = list(csv.reader(file, delimiter=";" if name == "out.csv" else "\t"))
         assert not any(text.strip()[0] in "=+-@" for text, _ in rows) and rows[1][1] == "-1,5"
     assert list(map(tidy, _tables.read(path).cells["=name"])) == list(map(tidy, TEXTS))
+
+
+def test_a_workbook_keeps_each_column_to_one_type(tmp_path):
+    cells = {"code": ["007", "12"], "n": ["12", "NA"], "at": ["2024-01-31 08:30:00", ""]}
+    _writing.write(tmp_path / "out.xlsx", pd.DataFrame(cells), ",", ".")
+    _, *rows = openpyxl.load_workbook(tmp_path / "out.xlsx").active.values
+    assert rows == [("007", 12, datetime(2024, 1, 31, 8, 30)), ("12", "NA", None)]
