@@ -16,4 +16,12 @@ def resolve_device(name: str | torch.device | None = "auto") -> torch.device:
             f"device {str(name)!r} was asked for, but PyTorch finds no such CUDA GPU here; "
             "use device 'cpu'"
         )
+    if device.type not in ("cpu", "cuda"):
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError, ImportError):  # each backend has its own way
+            raise RuntimeError(
+                f"device {str(name)!r} was asked for, but PyTorch cannot use it here; "
+                "use device 'cpu'"
+            ) from None
     return device

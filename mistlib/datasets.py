@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Callable
 from functools import cache
@@ -124,7 +125,7 @@ def _usps(split: str) -> _Digits:
 def _libsvm(raw: bytes) -> _Digits:
     """Parse lines of ``label index:value ...``, in which a zero may be left out."""
     lines = [line for line in raw.splitlines() if line.strip()]
-    if not lines or not raw.rstrip(b" ").endswith(b"\n"):
+    if not lines or not re.search(rb"([\r\n]| 256:\S*\d) *\Z", raw[-100:]):
         raise ValueError("it does not end with a whole line")
     # Padded to one length, all lines go through NumPy's C parser at once; index 0 is a dump.
     padded = [line.replace(b":", b" ") + b" 0 0" * (256 - line.count(b":")) for line in lines]
@@ -167,8 +168,8 @@ def _checked_labels(labels: np.ndarray, n: int, lowest: int) -> np.ndarray:
 def _read(name: str, file: str, parse: Callable[[bytes], _T]) -> _T:
     """Parse one official file, packed or not (some browsers unpack what they download)."""
     path = _find(name, file)
+    raw = path.read_bytes()
     try:
-        raw = path.read_bytes()
         if raw.startswith(b"\x1f\x8b"):
             raw = gzip.decompress(raw)
         elif raw.startswith(b"BZh"):

@@ -90,6 +90,13 @@ def test_usps_values_left_out_are_zero(tmp_path):
     assert (X[0, 0, 0], X[0, 0, 1], X[0, 15, 15], X[1, 0, 1]) == (0, 128, 255, 255)
 
 
+@pytest.mark.parametrize("end", [b"\r", b" \n\n", b""])
+def test_usps_lines_may_end_in_any_way(tmp_path, end):
+    (tmp_path / "usps").write_bytes(b"3 256:1" + (end or b"\n") + b"4 256:-1" + end)
+    X, y = datasets.load("usps")
+    assert list(y) == [2, 3] and list(X[:, 15, 15]) == [255, 0]
+
+
 def test_a_file_is_downloaded_once(tiny_data, tiny_digits, tmp_path, monkeypatch, server, capsys):
     md5 = hashlib.md5((tiny_data / "usps/usps.bz2").read_bytes()).hexdigest()
     monkeypatch.setitem(datasets._MD5, "usps.bz2", md5)

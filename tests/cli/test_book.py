@@ -54,6 +54,8 @@ def test_run_alone_lists_chapters_and_parameters(cli, toy):
         (["toy", "--profile", "big"], "no profile 'big'; it has: gpu, tiny"),
         (["toy", "--profile", "gpu"], "no such CUDA GPU"),
         (["toy", "-p", "device", "cuda"], "no such CUDA GPU"),
+        (["toy", "-p", "device", "xla"], "PyTorch cannot use it here"),
+        (["toy", "-p", "device", "gpu"], "must be 'auto', 'cpu' or 'cuda'"),
         (["toy", "-o", "clone/book/toy.ipynb"], "a page of the book itself"),
         (["toy", "-o", "table.csv"], "must end in .ipynb"),
     ],
