@@ -1,19 +1,26 @@
-"""mistlib as users get it: installed away from the checkout, beside this environment's packages."""
+"""mistlib as users get it: from the README, and installed away from the checkout."""
 
-import os
+import math
 import re
 import subprocess
 import sys
+import sysconfig
 import tomllib
-from importlib.metadata import distribution, packages_distributions
+import venv
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+import mistlib
+from mistlib import cli
+
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+PINS = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.M))
+CHAPTER = "critics"
 
 ONE_CALL_EXAMPLES = """
 import numpy as np
@@ -44,71 +51,89 @@ def installed_by(requirements):
     return {name for name, _ in seen}
 
 
-def python(*args, cwd, **env):
-    run = subprocess.run(
-        [sys.executable, *map(str, args)],
-        cwd=cwd,
-        env=os.environ | env,
-        capture_output=True,
-        text=True,
-    )
+def call(*command, cwd):
+    run = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
     return run.stdout
 
 
-def install(source, site, extra=None):
-    """Install into `site`, and hide there every package that `extra` would not bring."""
-    offline = ["--no-deps", "--no-build-isolation", "--no-index"]
-    python("-m", "pip", "install", *offline, "--target", site, source, cwd=site.parent)
-    extras = PROJECT["optional-dependencies"].get(extra, [])
-    present = installed_by([*PROJECT["dependencies"], *extras]) | {"mistlib"}
-    hidden = [
-        module
-        for module, owners in packages_distributions().items()
-        if not present & set(map(canonicalize_name, owners)) and not module.startswith("_")
-    ]
-    assert "pytest" in hidden
-    (site / "sitecustomize.py").write_text(
-        f"import sys\nsys.modules.update(dict.fromkeys({hidden} - sys.modules.keys()))\n"
-    )
-    where = python(
-        "-c", "import mistlib; print(mistlib.__file__)", cwd=site.parent, PYTHONPATH=str(site)
-    )
-    assert Path(where.strip()).is_relative_to(site)
-    return {"cwd": site.parent, "PYTHONPATH": str(site)}
+def install(requirement, folder, beside):
+    """Install into a new environment, and return its `bin` and `site-packages`.
+
+    No package index is asked. The environment has links to what `beside` would bring and nothing
+    else, so an import that pyproject.toml does not provide for fails there. pip checks that every
+    requirement is met.
+    """
+    venv.create(folder, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": folder}))
+    for package in map(distribution, installed_by([*PROJECT["dependencies"], *beside])):
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (site / top).exists():
+                (site / top).symlink_to(package.locate_file(top))
+    assert not (site / "pytest").exists()
+    pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
+    call(*pip, "install", "--no-index", "--no-build-isolation", requirement, cwd=folder)
+    return folder / "bin", site
 
 
 def test_the_pins_lie_within_the_ranges():
-    lines = (ROOT / "requirements.txt").read_text().splitlines()
-    pins = dict(line.split("==") for line in lines if not line.startswith("#"))
     for ranges in (PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()):
         for wanted in map(Requirement, ranges):
-            assert pins[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+            assert PINS[canonicalize_name(wanted.name)] in wanted.specifier, wanted
+
+
+def test_the_pins_are_complete():
+    # What torch needs depends on its build, and it pins that itself.
+    assert installed_by(PINS) - set(PINS) - installed_by(["torch"]) == set()
+
+
+def test_the_citation_has_this_version():
+    assert f"\nversion: {mistlib.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "CONTRIBUTING.md"])
+def test_links_lead_to_files(page):
+    text = (ROOT / page).read_text("utf-8")
+    paths = re.findall(r"\]\((?!http)(.+?)\)", text) + re.findall(
+        r"`(\w+/[\w/]+\.(?:py|md|bib))`", text
+    )
+    assert paths and [path for path in paths if not (ROOT / path).exists()] == []
 
 
 @pytest.mark.slow
 def test_the_wheel_works_with_no_extras(tmp_path):
-    python("-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path, cwd=ROOT)
-    site = tmp_path / "site"
-    there = install(next(tmp_path.glob("*.whl")), site)
-    python("-c", ONE_CALL_EXAMPLES, **there)
+    call(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
+    scripts, site = install(next(tmp_path.glob("*.whl")), tmp_path / "env", beside=[])
+    call(scripts / "python", "-c", ONE_CALL_EXAMPLES, cwd=tmp_path)
     assert (site / "mistlib/py.typed").is_file()
     for pattern in ("*.ipynb", "results/*.csv"):
         shipped, kept = (folder.glob(pattern) for folder in (site / "mistlib/_book", ROOT / "book"))
         assert {path.name for path in shipped} == {path.name for path in kept} != set()
+    with pytest.raises(AssertionError, match="error: running a chapter needs the extra 'book'"):
+        call(scripts / "mistlib", "run", CHAPTER, cwd=tmp_path)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_from_a_git_url_the_book_extra_runs_a_chapter(tmp_path):
-    there = install(f"git+{ROOT.as_uri()}", tmp_path / "site", extra="book")
-    chapter = "supervised_loss"
-    printed = python(tmp_path / "site/bin/mistlib", "run", chapter, "--profile", "tiny", **there)
-    assert ": True" in printed and (tmp_path / f"mistlib-{chapter}.ipynb").is_file()
+    beside = [*PROJECT["optional-dependencies"]["book"], "hatchling"]
+    scripts, _ = install(f"mistlib[book] @ git+{ROOT.as_uri()}", tmp_path / "env", beside)
+    printed = call(scripts / "mistlib", "run", CHAPTER, "--profile", "tiny", cwd=tmp_path)
+    assert ": True" in printed and (tmp_path / f"mistlib-{CHAPTER}.ipynb").is_file()
 
 
 @pytest.mark.slow
-def test_the_readmes_examples_run(tmp_path):
-    examples = re.findall(r"^```python\n(.*?)^```", (ROOT / "README.md").read_text(), re.M | re.S)
-    assert examples
-    python("-c", "\n".join(examples), cwd=tmp_path)
+def test_the_readmes_examples_run_as_written(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text, names = (ROOT / "README.md").read_text("utf-8"), {}
+    for example in re.findall(r"^```python\n(.*?)^```", text, re.M | re.S):
+        exec(example, names)
+    assert names["accuracy"] > 0.9
+    assert names["result"].value == pytest.approx(math.log(2) / 2, abs=0.03)
+    assert "95% interval" in capsys.readouterr().out
+
+
+def test_the_readmes_commands_are_understood():
+    text = (ROOT / "README.md").read_text("utf-8")
+    lines = re.findall(r"^mistlib (\w+ .*?) *#", text, re.M)
+    assert {"mi", "adapt"} <= {cli._parser().parse_args(line.split()).command for line in lines}

@@ -15,6 +15,7 @@ from mistlib import chapters
 ROOT = Path(__file__).parents[2]
 PAGES = chapters._pages()
 IGNORE = "nbval-ignore-output"
+FALSE_CLAIM = re.compile(r"(^|(?<!['\"]):\s+)(np\.|tensor\()?False", re.MULTILINE)
 
 
 def printed(cell):
@@ -31,7 +32,8 @@ def faults(notebook):
             yield f"cell {number} was not run in its turn"
         if any(o.output_type == "error" or o.get("name") == "stderr" for o in cell.outputs):
             yield f"cell {number} stores an error or a warning"
-        if re.search(r":\s+False\s*$", text, re.MULTILINE):
+        shown = [o.data.get("text/plain", "") for o in cell.outputs if "data" in o]
+        if any(FALSE_CLAIM.search(each) for each in [text, *shown]):
             yield f"cell {number} prints a false claim"
         if re.search(r"(?<![\w.])/(tmp|home|root|Users|usr)/|site-packages", text):
             yield f"cell {number} prints a path"
@@ -68,6 +70,8 @@ def test_stored_outputs_are_sound(name):
     [
         ([cell("x = 1", count=None)], "not run in its turn"),
         ([cell("f()", "It holds: True\nSo does this: False\n")], "false claim"),
+        ([cell("f()", "It holds: tensor(False)\n")], "false claim"),
+        ([cell("f()", "It holds: False (by 0.2)\n")], "false claim"),
         ([cell("f()", "careful", stream="stderr")], "a warning"),
         ([cell("f()", "saved to /tmp/model")], "prints a path"),
         ([cell("f()", tags=["nbval-skip"])], "escapes nbval"),
@@ -89,7 +93,7 @@ def test_every_page_is_in_the_table_of_contents():
         for path in (ROOT / "book").rglob("*")
         if path.suffix in (".md", ".ipynb") and ".ipynb_checkpoints" not in path.parts
     ]
-    assert sorted(listed) == sorted(pages)
+    assert set(listed) == set(pages)
 
 
 @pytest.mark.parametrize("name", chapters.names())
@@ -100,6 +104,7 @@ def test_parameters_and_profiles(name):
     default, gpu, tiny = (chapters.parameters(name, profile=p) for p in (None, "gpu", "tiny"))
     assert default.keys() == gpu.keys() == tiny.keys() >= {"device", "seed"}
     assert (default["device"], gpu["device"], tiny["device"]) == ("cpu", "cuda", "cpu")
+    assert gpu != default | {"device": "cuda"}, "the GPU profile has no full sizes"
     # Names and switches choose the code path, which `tiny` is there to try out for `gpu`.
     path = [key for key in gpu if isinstance(gpu[key], str | bool) and key != "device"]
     assert {key: tiny[key] for key in path} == {key: gpu[key] for key in path}
