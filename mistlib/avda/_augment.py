@@ -82,5 +82,5 @@ def _change_contrast(x: Tensor) -> Tensor:
     """Raise each image to a random power within its own range: strokes get thicker or thinner."""
     low = x.amin((1, 2, 3), keepdim=True)
     span = x.amax((1, 2, 3), keepdim=True) - low + 1e-6
-    power = (torch.rand_like(low) - 0.5).exp()
+    power = (2 * torch.rand_like(low) - 1).exp()
     return low + span * (((x - low) / span + 1e-4).log() * power).exp()

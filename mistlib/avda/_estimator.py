@@ -37,6 +37,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         recipe: ``"strong"``, ours, or ``"paper"``, the published method and nothing else.
         latent_dim: The size of :math:`z` (20; 20).
         pretrain_steps: Steps before adapting (200 to 800, by the source's size; 1,000).
+        pretrain_labeled: Whether pretraining also learns from the target's labels (yes; no).
         steps: Steps of adaptation (300 to 2,000, by the size of the data; 1,000).
         batch_size: Source rows a step (32; 128).
         labeled_batch_size: Labelled target rows a step, and target rows a step of pretraining
@@ -59,6 +60,8 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
             unlabelled rows (10; 0).
         confidence: A guess is used if its probability is above this (0.6; unused).
         neighbors: How many similar rows vote on each guess (5; 0).
+        balance: The most, in nats, by which early guesses are pushed towards a class that gets
+            too few rows, or from one that gets too many (2; 0).
         target_proportions: Whether the target has its own class proportions (yes; no).
         augment: ``True`` warps images and perturbs tables; ``False`` does not; a function takes a
             batch, as the encoder sees it, to a changed one (yes; no).
@@ -110,6 +113,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         *,
         latent_dim: int | None = None,
         pretrain_steps: int | None = None,
+        pretrain_labeled: bool | None = None,
         steps: int | None = None,
         batch_size: int | None = None,
         labeled_batch_size: int | None = None,
@@ -126,6 +130,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         pseudo_label_weight: float | None = None,
         confidence: float | None = None,
         neighbors: int | None = None,
+        balance: float | None = None,
         target_proportions: bool | None = None,
         augment: bool | Callable[[Tensor], Tensor] | None = None,
         network: str | None = None,
@@ -141,14 +146,14 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> None:
         self.recipe, self.latent_dim = recipe, latent_dim
         self.pretrain_steps, self.steps, self.batch_size = pretrain_steps, steps, batch_size
-        self.labeled_batch_size = labeled_batch_size
+        self.pretrain_labeled, self.labeled_batch_size = pretrain_labeled, labeled_batch_size
         self.unlabeled_batch_size = unlabeled_batch_size
         self.learning_rate, self.schedule = learning_rate, schedule
         self.alpha, self.gamma = alpha, gamma
         self.likelihood, self.reconstruction_weight = likelihood, reconstruction_weight
         self.adversarial_weight, self.saturating = adversarial_weight, saturating
         self.joint_updates, self.pseudo_label_weight = joint_updates, pseudo_label_weight
-        self.confidence, self.neighbors = confidence, neighbors
+        self.confidence, self.neighbors, self.balance = confidence, neighbors, balance
         self.target_proportions, self.augment = target_proportions, augment
         self.network, self.scaling = network, scaling
         self.image_size, self.gray = image_size, gray

@@ -7,7 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from mistlib.avda._losses import class_posterior
-from mistlib.avda._model import Model
+from mistlib.avda._model import SOURCE, Model
+from mistlib.avda._recipe import Recipe
 
 
 class Guesses(NamedTuple):
@@ -26,25 +27,44 @@ class Guesses(NamedTuple):
 
 
 @torch.no_grad()
-def guess(model: Model, x: Tensor, k: int, vote: float, confidence: float) -> Guesses:
-    """Label clean rows, and trust a label only where the row's `k` neighbours agree with it.
+def guess(model: Model, x: Tensor, recipe: Recipe, progress: float) -> Guesses:
+    """Label clean rows, and trust a label only where the row's neighbours agree with it.
 
     A model that teaches itself repeats its mistakes on whole styles, such as crossed sevens.
-    Neighbours in the first layer's features are a second opinion; `vote` is their share of it.
+    Neighbours in the first layer's features are a second opinion. As `progress` goes from 0 to 1
+    the model becomes the better judge: first the balancing fades, then the neighbours' vote.
     """
     # Equal proportions, so that a class which starts out large does not swallow the others.
-    own = class_posterior(model.encode(x).loc, model.prior(), x.new_zeros(())).exp()
-    q = own
-    if k:
-        near = neighbors(model.first_layer(x), k)
+    log_q = class_posterior(model.encode(x).loc, model.prior(), x.new_zeros(()))
+    push = _push(log_q, model.prior.pi[SOURCE], recipe.balance)
+    q = own = (log_q + max(0, 1 - 2 * progress) * push).softmax(1)
+    if recipe.neighbors:
+        near = neighbors(model.first_layer(x), recipe.neighbors)
+        vote = 0.9 * min(1, 2 * (1 - progress))
         for _ in range(5):
             q = (1 - vote) * own + vote * q[near].mean(1)
     sureness, label = q.max(1)
-    trusted = (sureness > confidence) & (label == own.argmax(1))
-    # Most rows are easy and teach little, so the least sure of the trusted are drawn most often.
+    trusted = (sureness > recipe.confidence) & (label == own.argmax(1))
+    # Most rows are easy and teach little, so the least sure of the trusted are drawn most often,
+    # and so are those of small classes.
     rank = (-sureness).argsort(stable=True).argsort() / len(x)
     weight = trusted * (1 + 8 * rank**3) + 1e-3
+    weight = weight / torch.zeros_like(push).index_add(0, label, weight)[label].sqrt()
     return Guesses(x, label, trusted, weight.cumsum(0), 0.99 * q.mean(0) + 0.01 / q.shape[1])
+
+
+def _push(log_q: Tensor, pi: Tensor, limit: float) -> Tensor:
+    """Log-odds to add, so that each class's share lies between its source share and an equal one.
+
+    It rescues a class whose rows were narrowly lost to another. The `limit` keeps it from handing
+    clear cases to a class that really is rare.
+    """
+    low, high = pi.clamp(max=1 / len(pi)), pi.clamp(min=1 / len(pi))
+    push = torch.zeros_like(pi)
+    for _ in range(30):
+        share = (log_q + push).softmax(1).mean(0) + 1e-12
+        push = (push + (share.clamp(low, high) / share).log()).clamp(-limit, limit)
+    return push
 
 
 def neighbors(features: Tensor, k: int) -> Tensor:

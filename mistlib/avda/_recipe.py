@@ -15,6 +15,7 @@ class Recipe:
 
     latent_dim: int
     pretrain_steps: int
+    pretrain_labeled: bool
     steps: int
     batch_size: int
     labeled_batch_size: int
@@ -31,6 +32,7 @@ class Recipe:
     pseudo_label_weight: float
     confidence: float
     neighbors: int
+    balance: float
     target_proportions: bool
     augment: bool
     network: str
@@ -51,6 +53,7 @@ class Recipe:
 PAPER = Recipe(
     latent_dim=20,
     pretrain_steps=1000,  # Not in the paper.
+    pretrain_labeled=False,
     steps=1000,  # Not in the paper. By then its decay has taken two thirds of the rate.
     batch_size=128,
     labeled_batch_size=128,
@@ -69,6 +72,7 @@ PAPER = Recipe(
     pseudo_label_weight=0.0,
     confidence=0.6,
     neighbors=0,
+    balance=0.0,
     target_proportions=False,
     augment=False,
     network="lenet5",
@@ -86,7 +90,8 @@ def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
 
     return replace(
         PAPER,
-        pretrain_steps=steps(3, n_source, 200, 800),
+        pretrain_steps=steps(6, n_source, 200, 800),
+        pretrain_labeled=True,
         steps=steps(15, n_source + n_target, 300, 2000),
         batch_size=32,
         labeled_batch_size=10,
@@ -99,6 +104,7 @@ def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
         joint_updates=True,
         pseudo_label_weight=10.0,
         neighbors=5,
+        balance=2.0,
         target_proportions=True,
         augment=True,
         network="batch_norm",
@@ -118,9 +124,9 @@ def resolve(
     if name not in ("strong", "paper"):
         raise ValueError(f"recipe must be 'strong' or 'paper', got {name!r}")
     changes = {key: _checked(key, settings[key]) for key in NAMES if settings.get(key) is not None}
-    if changes.get("likelihood") == "bernoulli":
-        if changes.setdefault("scaling", "range") != "range":
-            raise ValueError("likelihood='bernoulli' needs scaling='range', got 'standard'")
+    bernoulli = changes.get("likelihood") == "bernoulli"
+    if bernoulli and changes.setdefault("scaling", "range") != "range":
+        raise ValueError("likelihood='bernoulli' needs scaling='range', got 'standard'")
     return replace(PAPER if name == "paper" else strong(n_source, n_target, image_side), **changes)
 
 
@@ -142,10 +148,12 @@ _RULES = {
     **dict.fromkeys(["pretrain_steps", "steps", "neighbors"], _whole(0)),
     **dict.fromkeys(["latent_dim", "labeled_batch_size", "unlabeled_batch_size"], _whole(1)),
     **dict.fromkeys(
-        ["reconstruction_weight", "adversarial_weight", "pseudo_label_weight"], _WEIGHT
+        ["reconstruction_weight", "adversarial_weight", "pseudo_label_weight", "balance"], _WEIGHT
     ),
     **dict.fromkeys(["gamma", "confidence"], _between(0, 1, "from 0 to 1")),
-    **dict.fromkeys(["saturating", "joint_updates", "target_proportions", "gray"], _SWITCH),
+    **dict.fromkeys(
+        ["pretrain_labeled", "saturating", "joint_updates", "target_proportions", "gray"], _SWITCH
+    ),
     "batch_size": _whole(2),
     "image_size": _whole(16),
     "learning_rate": _between(1e-38, 1e38, "above 0"),

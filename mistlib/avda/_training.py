@@ -79,17 +79,17 @@ class Training:
         """L_sup on the source, and reconstruction alone on the target."""
         data, recipe = self.data, self.recipe
         x_s, y_s = draw(recipe.batch_size, data.source, data.y_source)
-        (x_t,) = draw(recipe.labeled_batch_size, max(data.unlabeled, data.labeled, key=len))
+        x_t, y_t = data.labeled[:0], data.y_labeled[:0]
+        if recipe.pretrain_labeled:
+            x_t, y_t = draw(recipe.labeled_batch_size, data.labeled, data.y_labeled)
+        (x_u,) = draw(recipe.labeled_batch_size, max(data.unlabeled, data.labeled, key=len))
+        q_s, q_t, q_u = self._encode(x_s, x_t, x_u if recipe.joint_updates else x_u[:0])
+        terms = self._labeled(x_s, y_s, q_s, x_t, y_t, q_t)
         if recipe.joint_updates:
-            q_s, q_t = self._encode(x_s, x_t)
-            terms = self._supervised("source", SOURCE, x_s, y_s, q_s)
-            terms |= self._reconstruction(x_t, q_t)
-            _descend(self.optimizer, sum(terms.values()))
-            return terms
-        terms = self._supervised("source", SOURCE, x_s, y_s, *self._encode(x_s))
+            terms |= self._reconstruction(x_u, q_u)
         _descend(self.optimizer, sum(terms.values()))
-        if len(x_t) and recipe.reconstruction_weight:
-            target = self._reconstruction(x_t, *self._encode(x_t))
+        if not recipe.joint_updates and len(x_u) and recipe.reconstruction_weight:
+            target = self._reconstruction(x_u, *self._encode(x_u))
             _descend(self.optimizer, sum(target.values()))
             terms |= target
         return terms
@@ -106,9 +106,7 @@ class Training:
             x_u = guesses.x[drawn]
         q_s, q_t, q_u = self._encode(x_s, x_t, x_u)
 
-        terms = self._supervised("source", SOURCE, x_s, y_s, q_s)
-        if len(x_t):
-            terms |= self._supervised("target", TARGET, x_t, y_t, q_t)
+        terms = self._labeled(x_s, y_s, q_s, x_t, y_t, q_t)
         loss = recipe.gamma * sum(terms.values())
         if len(x_u):
             p_z, log_pi = model.prior(), model.prior.pi[TARGET].log()
@@ -148,10 +146,8 @@ class Training:
         recipe, x = self.recipe, self.data.unlabeled
         if not (len(x) and (recipe.pseudo_label_weight or recipe.target_proportions)):
             return
-        # By the end the model is a better judge than the neighbours, so their vote fades.
-        vote = 0.9 * min(1, 2 * (1 - progress))
         (pool,) = draw(POOL, x, replace=False)
-        guesses = guess(self.model, pool, recipe.neighbors, vote, recipe.confidence)
+        guesses = guess(self.model, pool, recipe, progress)
         if recipe.target_proportions:
             self.model.prior.pi[TARGET] = guesses.proportions
         if recipe.pseudo_label_weight:
@@ -184,6 +180,12 @@ class Training:
 
     def _reconstruction(self, x: Tensor, q_z: Normal) -> dict[str, Tensor]:
         return {"unlabeled_reconstruction": -self._log_px(TARGET, x, q_z).mean()} if len(x) else {}
+
+    def _labeled(
+        self, x_s: Tensor, y_s: Tensor, q_s: Normal, x_t: Tensor, y_t: Tensor, q_t: Normal
+    ) -> dict[str, Tensor]:
+        terms = self._supervised("source", SOURCE, x_s, y_s, q_s)
+        return terms | (self._supervised("target", TARGET, x_t, y_t, q_t) if len(x_t) else {})
 
     def _supervised(
         self, name: str, domain: int, x: Tensor, y: Tensor, q_z: Normal
