@@ -1,0 +1,62 @@
+"""Which runs make up each of the paper's tables."""
+
+from typing import Any, NamedTuple
+
+
+class Task(NamedTuple):
+    source: str
+    target: str
+    n_source: int | None = None  # None is the whole training split.
+
+
+class Run(NamedTuple):
+    task: str
+    variant: str
+    shots: int
+    seed: int
+
+
+TASKS = {
+    "M2000-U": Task("mnist", "usps", 2000),
+    "M-U": Task("mnist", "usps"),
+    "U-M": Task("usps", "mnist"),
+    "S-M": Task("svhn", "mnist"),
+}
+
+_BASELINES = ("source only", "source + labelled target")
+_WITHOUT: dict[str, dict[str, Any]] = {
+    "discriminator": {"adversarial_weight": 0.0},
+    "pretraining": {"pretrain_steps": 0},
+    "augmentation": {"augment": False},
+    "pseudo-labels": {"pseudo_label_weight": 0.0},
+    "decoders": {"reconstruction_weight": 0.0},
+}
+
+# Each variant's arguments to AVDA. The baselines differ from `strong` in the rows that they see.
+VARIANTS: dict[str, dict[str, Any]] = {
+    "strong": {"recipe": "strong"},
+    "paper": {"recipe": "paper"},
+    **{name: {"recipe": "strong", "adversarial_weight": 0.0} for name in _BASELINES},
+    **{f"strong, no {part}": {"recipe": "strong", **off} for part, off in _WITHOUT.items()},
+    **{f"paper, no {part}": {"recipe": "paper", **_WITHOUT[part]} for part in list(_WITHOUT)[:2]},
+}
+
+TABLES = {
+    "table1": [("M2000-U", "strong", shots) for shots in (0, 1, 3, 5, 7)],
+    "table2": [(task, "strong", shots) for task in list(TASKS)[1:] for shots in (1, 3, 5, 7, 10)],
+    "ablations": [("S-M", variant, 5) for variant in VARIANTS if variant not in _BASELINES],
+    "baselines": [(task, variant, 1) for variant in (*_BASELINES, "paper") for task in TASKS],
+}
+
+
+def plan(table: str, seeds: int, shots: int | None = None) -> list[Run]:
+    """The table's runs, seed by seed, so that a stopped job has something in every cell."""
+    if table not in TABLES:
+        raise ValueError(f"table must be one of {', '.join(TABLES)}; got {table!r}")
+    if not isinstance(seeds, int) or seeds < 1:
+        raise ValueError(f"seeds must be a whole number of at least 1, got {seeds!r}")
+    cells = [cell for cell in TABLES[table] if shots in (None, cell[2])]
+    if not cells:
+        known = sorted({cell[2] for cell in TABLES[table]})
+        raise ValueError(f"shots must be one of {known} for {table}, got {shots!r}")
+    return [Run(*cell, seed) for seed in range(seeds) for cell in cells]
