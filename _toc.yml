@@ -4,12 +4,12 @@ parts:
   - caption: Start
     chapters:
       - file: book/notation
-  # - caption: Matching embeddings
-  #   numbered: 1
-  #   chapters:
-  #     - file: book/domain_shift
-  #     - file: book/supervised_loss
-  #     - file: book/unsupervised_loss
+  - caption: Matching embeddings
+    numbered: 1
+    chapters:
+      - file: book/domain_shift
+      - file: book/supervised_loss
+      - file: book/unsupervised_loss
   #     - file: book/training
   #     - file: book/reproducing
   - caption: Estimating information
