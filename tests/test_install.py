@@ -117,7 +117,8 @@ def test_the_wheel_works_with_no_extras(tmp_path):
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="not a git checkout")
 def test_from_a_git_url_the_book_extra_runs_a_chapter(tmp_path):
     beside = [*PROJECT["optional-dependencies"]["book"], "hatchling"]
-    scripts, _ = install(f"mistlib[book] @ git+{ROOT.as_uri()}", tmp_path / "env", beside)
+    url = ROOT.as_uri().replace("file://", "git+file://localhost")  # older pips want a host
+    scripts, _ = install(f"mistlib[book] @ {url}", tmp_path / "env", beside)
     printed = call(scripts / "mistlib", "run", CHAPTER, "--profile", "tiny", cwd=tmp_path)
     assert ": True" in printed and (tmp_path / f"mistlib-{CHAPTER}.ipynb").is_file()
 
