@@ -302,11 +302,21 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> pd.DataFrame:
         r"""Return what the embedding knows, and signs of trouble, as a small table.
 
-        The index names each quantity; the columns are ``value``, ``unit``, ``kind`` (a bound, an
-        estimate or a sign) and ``needs_labels``. The signs need only ``X``. :math:`I(z; y)` and
-        :math:`I(x; z \mid y)` need ``y``, the domain's information needs ``X_source``, and the
-        same given the class needs all four. Pass rows that the model was not trained on: on its
-        training rows the bound on :math:`I(z; y)` is too high.
+        The columns are ``value``, its ``stderr``, ``unit``, ``kind`` (a bound, which holds up to
+        that error, or a sign) and ``needs_labels``. The rows are those that the arguments allow:
+
+        - With ``y``: ``I(z; y)`` and ``I(x; z | y)`` in the target. The first is negative if the
+          model is confidently wrong.
+        - With ``X_source``: ``I(z; domain)``, at most :math:`\ln 2`; with all four arguments, also
+          ``I(z; domain | y)``. Each needs 20 rows of each domain, labelled ones for the second.
+        - Always: ``prediction entropy``; ``classes in use``, the exponential of the predicted
+          labels' entropy; ``flips under augmentation``, the share of predictions that ``augment``
+          changes; and, from 6 rows, ``neighbor disagreement``, the share of a row's five nearest
+          inputs that are predicted otherwise. Good signs do not prove a good model.
+
+        Here :math:`z` is a draw from :math:`q(z \mid x)`, made with ``random_state``; the mean that
+        :meth:`transform` returns can reveal much more. At most 2,000 rows are used for each
+        quantity. Pass rows that the model was not trained on, which would flatter it.
 
         Args:
             X: Target rows.
