@@ -1,21 +1,26 @@
-"""What a fitted model's embedding knows, and signs that adapting went wrong."""
+"""What a fitted model's embedding knows, and signs of trouble that need no labels.
 
+The chapter "What the embedding knows" derives the bounds and measures the signs.
+"""
+
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
+from torch.distributions import Normal
+from torch.nn.functional import softplus
 from torch.special import entr
 
-from mistlib.avda._guesses import neighbors
 from mistlib.avda._losses import class_posterior, gaussian_kl
 from mistlib.avda._model import Model
 from mistlib.avda._training import draw
 
 MAX_ROWS = 2000
-_Row = tuple[str, float, str, str, bool]
+MIN_ROWS = 20  # of each domain, for the information about the domain
+NEIGHBORS = 5
 
 
 class View(NamedTuple):
@@ -25,60 +30,105 @@ class View(NamedTuple):
     y: Tensor
     domain: int
 
+    def labeled(self) -> "View":
+        return View(self.x[self.y >= 0], self.y[self.y >= 0], self.domain)
+
+    def at_most(self, n: int) -> "View":
+        x, y = draw(n, self.x, self.y, replace=False)
+        return View(x, y, self.domain)
+
+
+class _Row(NamedTuple):
+    quantity: str
+    value: float
+    stderr: float
+    unit: str
+    kind: str
+    needs_labels: bool
+
 
 @torch.no_grad()
 def diagnose(
     model: Model, augment: Callable[[Tensor], Tensor], target: View, source: View | None = None
 ) -> pd.DataFrame:
-    rows = [*_class_information(model, target)]
+    """One row for each quantity that these views are enough for."""
+    # The signs draw their random numbers first, so that giving more does not change them.
+    signs = [*_signs(model, augment, target.at_most(MAX_ROWS))]
+    rows = [*_about_class(model, target.labeled().at_most(MAX_ROWS))]
     if source is not None:
-        rows += _domain_information(model, source, target)
-    rows += _signs(model, augment, target)
-    columns = ["quantity", "value", "unit", "kind", "needs_labels"]
-    return pd.DataFrame(rows, columns=columns).set_index("quantity")
+        rows += _about_domain(model, source, target, given_class=False)
+        rows += _about_domain(model, source.labeled(), target.labeled(), given_class=True)
+    return pd.DataFrame(rows + signs).set_index("quantity")
 
 
-def _class_information(model: Model, view: View) -> Iterator[_Row]:
-    if not (labeled := view.y >= 0).any():
+def _about_class(model: Model, view: View) -> Iterator[_Row]:
+    if not len(y := view.y):
         return
-    x, y = _some(MAX_ROWS, view.x[labeled], view.y[labeled])
-    q_z, p_z = model.encode(x), model.prior()
-    log_pi = model.prior.pi[view.domain].log()
-    cross_entropy = -class_posterior(q_z.sample(), p_z, log_pi).gather(1, y[:, None]).mean()
-    entropy = entr(y.bincount() / len(y)).sum()
-    yield "I(z; y)", float(entropy - cross_entropy), "nats", "lower bound", True
-    rate = gaussian_kl(q_z, p_z).gather(1, y[:, None]).mean()
-    yield "I(x; z | y)", float(rate), "nats", "upper bound", True
+    q_z, p_z = model.encode(view.x), model.prior()
+    log_p = class_posterior(q_z.sample(), p_z, model.prior.pi[view.domain].log())
+    gain = log_p.gather(1, y[:, None])[:, 0] + _surprise(y)
+    yield _Row("I(z; y)", *_mean(gain), "nats", "lower bound", True)
+    kl = gaussian_kl(q_z, p_z).gather(1, y[:, None])[:, 0]
+    yield _Row("I(x; z | y)", *_mean(kl), "nats", "upper bound", True)
 
 
-def _domain_information(model: Model, *views: View) -> Iterator[_Row]:
+def _about_domain(model: Model, *views: View, given_class: bool) -> Iterator[_Row]:
     """With as many rows from one domain as from the other, so that the most is ln 2."""
-    from mistlib.mi import estimate_mi
+    if (n := min(MAX_ROWS // 2, *(len(view.x) for view in views))) < MIN_ROWS:
+        return
+    source, target = (view.at_most(n) for view in views)
+    q_z, y = model.encode(torch.cat([source.x, target.x])), torch.cat([source.y, target.y])
+    gain = domain_terms(q_z, y if given_class else torch.zeros_like(y))
+    name = "I(z; domain | y)" if given_class else "I(z; domain)"
+    yield _Row(name, *_mean(gain), "nats", "lower bound", given_class)
 
-    for name, given in (("I(z; domain)", False), ("I(z; domain | y)", True)):
-        known = [(v.x[v.y >= 0], v.y[v.y >= 0]) if given else (v.x, v.y) for v in views]
-        if (n := min(MAX_ROWS // 2, *(len(x) for x, _ in known))) < 20:
-            continue
-        x, y = map(torch.cat, zip(*(_some(n, *rows) for rows in known), strict=True))
-        z, domain = model.encode(x).sample(), np.repeat(["source", "target"], n)
-        labels = y.cpu().numpy().astype(str) if given else None
-        with torch.enable_grad():
-            result = estimate_mi(z, domain, given=labels, device=z.device)
-        yield name, result.value, "nats", "estimate", given
+
+def domain_terms(q_z: Normal, y: Tensor) -> Tensor:
+    """Each row's term of a lower bound on I(z; domain | y); the source is the first half.
+
+    A domain's density of z is the mean of q(z|x) over its rows, so a discriminator needs no
+    training, for which a few hundred rows would be too few.
+    """
+    z, m, s = (value.cpu().double() for value in (q_z.sample(), q_z.loc, q_z.scale))
+    y, n = y.cpu(), len(y) // 2
+    # log q(z_i|x_j) up to a constant, with the square expanded to save a (2n, 2n, J) tensor.
+    log_q = z @ (m / s**2).T - z**2 @ (0.5 / s**2).T - (0.5 * (m / s) ** 2 + s.log()).sum(1)
+    # One row of each domain is held out, so that what is left says nothing about which is scored.
+    pair = torch.arange(2 * n, device="cpu") % n
+    others = ((pair[:, None] != pair) & (y[:, None] == y)).view(2 * n, 2, n)
+    count = others.sum(2).double()  # (2n, 2)
+    log_density = log_q.view(2 * n, 2, n).masked_fill(~others, -math.inf).logsumexp(2) - count.log()
+    evidence = (log_density[:, 0] - log_density[:, 1]).where(count.all(1), 0)
+    odds = ((count[:, 0] + 0.5) / (count[:, 1] + 0.5)).log()
+    # Where the normals barely overlap, the mean is overconfident. One factor tempers it.
+    factor = torch.cat([z.new_zeros(1), 2.0 ** -torch.arange(0, 30, 0.5, device="cpu")])[:, None]
+    side = torch.cat([z.new_ones(n), -z.new_ones(n)])
+    gain = softplus(-side * odds) - softplus(-side * (odds + factor * evidence))
+    return gain[gain.mean(1).argmax()]
 
 
 def _signs(model: Model, augment: Callable[[Tensor], Tensor], view: View) -> Iterator[_Row]:
-    (x,) = _some(MAX_ROWS, view.x)
-    q = model.classify(x, view.domain).exp()
+    q = model.classify(view.x, view.domain).exp()
     label = q.argmax(1)
-    changed = model.classify(augment(x.clone()), view.domain).argmax(1) != label
-    yield "prediction entropy", float(entr(q).sum(1).mean()), "nats", "sign", False
-    yield "classes in use", float(entr(q.mean(0)).sum().exp()), "classes", "sign", False
-    yield "flips under augmentation", float(changed.float().mean()), "share", "sign", False
-    if len(x) > 1:
-        differs = label[neighbors(x.flatten(1), 5)[:, 1:]] != label[:, None]
-        yield "neighbor disagreement", float(differs.float().mean()), "share", "sign", False
+    yield _Row("prediction entropy", *_mean(entr(q).sum(1)), "nats", "sign", False)
+    entropy, error = _mean(_surprise(label))
+    used = math.exp(entropy)
+    yield _Row("classes in use", used, used * error, "classes", "sign", False)
+    flipped = model.classify(augment(view.x.clone()), view.domain).argmax(1) != label
+    yield _Row("flips under augmentation", *_mean(flipped), "share", "sign", False)
+    if len(label) > NEIGHBORS:
+        distance = torch.cdist(view.x.flatten(1), view.x.flatten(1)).fill_diagonal_(math.inf)
+        differs = label[distance.topk(NEIGHBORS, largest=False).indices] != label[:, None]
+        yield _Row("neighbor disagreement", *_mean(differs.float().mean(1)), "share", "sign", False)
 
 
-def _some(n: int, *columns: Tensor) -> tuple[Tensor, ...]:
-    return draw(n, *columns, replace=False)
+def _surprise(y: Tensor) -> Tensor:
+    """Minus the log of the share of each row's label. Its mean is the labels' entropy."""
+    return (len(y) / y.bincount()[y]).log()
+
+
+def _mean(terms: Tensor) -> tuple[float, float]:
+    """The mean and its standard error, which is NaN for one row."""
+    terms = terms.cpu().double()
+    error = float(terms.std()) / math.sqrt(len(terms)) if len(terms) > 1 else math.nan
+    return float(terms.mean()), error
