@@ -14,6 +14,8 @@ def reproduce(args: Namespace) -> None:
         out=args.out,
         device=args.device,
     )
-    print(summary(rows))
-    if failed := (rows["status"] == "failed").sum():
-        raise RuntimeError(f"{failed} of {len(rows)} runs failed; {args.out} has the reasons")
+    print(summary(rows).round(2).to_string())
+    # A run that failed once and has ended since keeps both rows, but is no error any more.
+    latest = rows.drop_duplicates(["task", "variant", "shots", "seed"], keep="last")
+    if failed := (latest["status"] == "failed").sum():
+        raise RuntimeError(f"{failed} of {len(latest)} runs failed; {args.out} has the reasons")

@@ -19,7 +19,7 @@ from mistlib.avda import AVDA, _recipe, few_shot
 from mistlib.reproduce._plan import TASKS, VARIANTS, Run, Task
 from mistlib.results import _provenance
 
-VALIDATION = 3  # Labels a class.
+VALIDATION = 3  # Rows of each of the ten classes, labelled and kept out of training.
 _Labeled = tuple[np.ndarray, np.ndarray]
 
 
@@ -50,6 +50,7 @@ def load(task: Task) -> Sets:
 def settings(run: Run, n_source: int, n_target: int, changes: Mapping[str, Any]) -> dict[str, Any]:
     """Every argument of the run's AVDA. Variants keep the steps of the whole task."""
     chosen = {**changes, **VARIANTS[run.variant]}
+    n_target -= 10 * VALIDATION * (run.shots > 0)
     recipe = _recipe.resolve(chosen["recipe"], chosen, n_source, n_target, image_side=32)
     return {"recipe": chosen["recipe"], **vars(recipe)}
 

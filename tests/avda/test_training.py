@@ -1,0 +1,159 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from mistlib import AVDA, datasets
+from mistlib.avda import _augment, _guesses, _recipe, few_shot, supervised_loss, unsupervised_loss
+from mistlib.avda._networks import build
+from mistlib.avda._training import Data, Training
+
+RECIPES = {"paper": _recipe.PAPER, "strong": _recipe.strong(100, 100, 16)}
+
+
+def training(name, device="cpu", shape=(1, 16, 16), n_labeled=3, **changes):
+    torch.manual_seed(0)
+    recipe = dataclasses.replace(RECIPES[name], batch_size=8, unlabeled_batch_size=8, **changes)
+    x, y = torch.randn(30, *shape).to(device), (torch.arange(30) % 3).to(device)
+    data = Data(x[:12], y[:12], x[12 : 12 + n_labeled], y[12 : 12 + n_labeled], x[18:])
+    augment = _augment.chosen(None, recipe.augment, recipe.scaling)
+    return Training(build(shape, 3, recipe).to(device).train(), data, recipe, augment)
+
+
+class Devices(TorchDispatchMode):
+    """Notes where every tensor is made, but for single numbers such as Adam's step count."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = set()
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        out = func(*args, **(kwargs or {}))
+        self.seen |= {t.device.type for t in tree_leaves(out) if torch.is_tensor(t) and t.ndim}
+        return out
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize("shape", [(1, 16, 16), (20,)])
+def test_a_step_stays_on_the_device_and_never_reads_a_value(name, shape):
+    """A meta tensor has no values, so a step that waited for one would raise."""
+    run = training(name, "meta", shape)
+    with Devices() as devices:
+        terms = run.pretrain_step()
+        run.renew_guesses(0.0)
+        terms |= run.adapt_step()
+    assert devices.seen == {"meta"}
+    assert {"source_kl", "target_kl", "unlabeled_kl", "discriminator"} <= set(terms)
+    assert ("pseudo_label" in terms) == (name == "strong")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+@pytest.mark.parametrize("name", RECIPES)
+def test_training_on_cuda(name):
+    run = training(name, "cuda", pretrain_steps=5, steps=8)
+    run.advance(13)
+    assert len(run.history) == 13 and run.model.prior.loc.is_cuda
+
+
+def test_the_papers_step_descends_equation_18(monkeypatch):
+    """The gradient that the loop applies is that of the public losses, weighted by gamma."""
+    monkeypatch.setattr(torch.distributions.Normal, "rsample", lambda q: q.loc + 0.5 * q.scale)
+    run = training("paper", adversarial_weight=0.0, alpha=(2.0, 3.0), gamma=0.7)
+    run.recipe = dataclasses.replace(run.recipe, batch_size=99, unlabeled_batch_size=99)
+    model, data = run.model, run.data
+
+    def arguments(x, domain):
+        q = model.encoder(x)
+        log_px = 0.002 * model.decoder(domain).log_prob(x, q.rsample())
+        return log_px, q, model.prior(), model.prior.pi[0].log()
+
+    source = supervised_loss(*arguments(data.source, 0), data.y_source, 2.0).mean()
+    target = supervised_loss(*arguments(data.labeled, 1), data.y_labeled, 3.0).mean()
+    loss = 0.7 * (source + target) + 0.3 * unsupervised_loss(*arguments(data.unlabeled, 1)).mean()
+    weights = [model.prior.loc, model.encoder.head.weight, model.decoder(1).body[0].weight]
+    expected = torch.autograd.grad(loss, weights)
+    run.adapt_step()
+    torch.testing.assert_close([weight.grad for weight in weights], list(expected))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+@pytest.mark.parametrize(("learner", "sign"), [("d_optimizer", -1), ("optimizer", 1)])
+def test_the_encoder_and_the_discriminator_pull_in_opposite_directions(name, learner, sign):
+    run = training(name, shape=(20,), adversarial_weight=1e4)
+    run.data.unlabeled.add_(10)
+    for optimizer in ("optimizer", "d_optimizer"):
+        getattr(run, optimizer).param_groups[0]["lr"] = 1e-2 * (optimizer == learner)
+    losses = [run.adapt_step()["discriminator"].item() for _ in range(20)]
+    assert sign * (losses[-1] - losses[0]) > 0.1
+
+
+def test_the_paper_recipe_is_the_papers():
+    paper = _recipe.PAPER
+    assert (paper.latent_dim, paper.alpha, paper.gamma) == (20, (1, 1), 0.9)
+    assert paper.batch_size == paper.labeled_batch_size == paper.unlabeled_batch_size == 128
+    rates = [paper.rate(paper.pretrain_steps + step) for step in (0, 99, 100, 250)]
+    assert rates == pytest.approx([1e-4, 1e-4, 9e-5, 8.1e-5])
+    run = training("paper", pretrain_steps=2, steps=2)
+    run.advance(4)
+    assert "target_kl" not in run.history[0] and "pseudo_label" not in run.history[-1]
+    assert torch.equal(*run.model.prior.pi)
+    assert not any("Norm" in type(module).__name__ for module in run.model.modules())
+
+
+def test_pretraining_ends_with_each_class_normal_matched_to_its_rows():
+    run = training("strong", pretrain_steps=3)
+    run.advance(3)
+    q, p = run.model.encode(run.data.source), run.model.prior()
+    for k in range(3):
+        loc, variance = q.loc[k::3], q.variance[k::3]
+        torch.testing.assert_close(p.loc[k], loc.mean(0))
+        torch.testing.assert_close(p.variance[k], loc.var(0, correction=0) + variance.mean(0))
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_zero_shots(name):
+    run = training(name, n_labeled=0, pretrain_steps=2, steps=2)
+    run.advance(4)
+    assert "unlabeled_kl" in run.history[-1] and "target_kl" not in run.history[-1]
+
+
+def test_a_loss_that_is_not_finite_names_the_term_and_the_step():
+    run = training("paper", pretrain_steps=3, steps=3)
+    run.advance(4)
+    run.model.decoder(0).body[0].bias.data[:] = float("nan")
+    with pytest.raises(FloatingPointError, match=r"'source_reconstruction' .* step 5 \(adapt\)"):
+        run.advance(2)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.integers(0, 10**6), st.integers(2, 6), st.floats(0, 5))
+def test_the_push_is_bounded_and_moves_shares_towards_their_range(seed, k, limit):
+    generator = torch.Generator().manual_seed(seed)
+    log_q = (3 * torch.randn(200, k, generator=generator) + torch.arange(k)).log_softmax(1)
+    pi = torch.full((k,), 1 / k)
+    push = _guesses._push(log_q, pi, limit)
+    before, after = ((q.softmax(1).mean(0) - pi).abs().sum() for q in (log_q, log_q + push))
+    assert push.abs().max() <= limit + 1e-6 and after <= before + 1e-6
+
+
+def test_no_push_where_shares_are_plausible():
+    log_q = torch.tensor([[0.8, 0.2]]).log()
+    assert not _guesses._push(log_q, torch.tensor([0.9, 0.1]), 2.0).any()
+    pushed = (log_q + _guesses._push(log_q, torch.tensor([0.6, 0.4]), 2.0)).softmax(1)
+    torch.testing.assert_close(pushed, torch.tensor([[0.6, 0.4]]))
+
+
+def test_adapting_beats_the_source_alone_and_finds_the_targets_proportions():
+    source, (X, y) = datasets.load("mnist5k"), datasets.load("optdigits")
+    kept = (y % 2 == 0) | (np.arange(len(y)) % 4 == 0)
+    X, y = X[kept], y[kept]
+    short = {"pretrain_steps": 200, "steps": 100, "random_state": 0, "progress": False}
+    alone = AVDA(**short).fit(*source)
+    adapted = AVDA(**short).fit(*source, X, few_shot(y, 1))
+    assert adapted.score(X, y) > max(0.85, alone.score(X, y) + 0.05)
+    assert adapted.target_proportions_[::2].sum() == pytest.approx(np.mean(y % 2 == 0), abs=0.1)
