@@ -304,7 +304,7 @@ def transformed_normal(
     Args:
         input_dim: The number of columns of y.
         transform_name: ``"linear"``, or a function of ``pyro.distributions.transforms`` such as
-            ``"spline"`` or ``"spline_autoregressive"``.
+            ``"spline"`` or ``"spline_autoregressive"``. ``"spline"`` starts as the identity.
         n_transforms: How many to stack.
         base_dist: The noise, if it is not to be a standard normal.
         context_dim: Ignored.

@@ -1,6 +1,7 @@
 """Invertible maps from noise to data: two of our own, Pyro's by name, and their vetting."""
 
 import inspect
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from mistlib.mi._networks import HIDDEN_DIMS, MLP
 LOG_SCALE_LIMIT = 15.0
 # What torch and Pyro raise when a transform has no formula for its inverse.
 NO_INVERSE = (KeyError, NotImplementedError)
+_UNIT_SLOPE = math.log(math.e - 1)  # a spline's slopes pass through softplus
 
 
 class _Affine(Transform):
@@ -101,6 +103,10 @@ def named_transform(name: str, input_dim: int, context_dim: int | None, **option
         transform = makers[name](**{k: v for k, v in sizes.items() if k in accepted}, **options)
     except TypeError as error:
         raise TypeError(f"cannot build the transform {name!r}: {error}") from None
+    if isinstance(transform, pyro_transforms.Spline):
+        # From Pyro's random knots, the fit depends on luck; from the identity it hardly does.
+        for key, parameter in transform.named_parameters():
+            nn.init.constant_(parameter, _UNIT_SLOPE if key.endswith("derivatives") else 0)
     # These take one pass in Pyro's direction and one pass a column in the other. Training scores
     # far more often than it samples, so the cheap direction goes from data to noise.
     cheap_forwards = name.endswith(("affine_autoregressive", "spline_autoregressive"))

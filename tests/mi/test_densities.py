@@ -35,10 +35,10 @@ def grid(reach=8.0, n=160):
 
 
 def soften(q):
-    """Pyro's splines start with spikes that are too narrow for a coarse grid."""
+    """Give splines knots that bend them, without spikes too narrow for a coarse grid."""
     for name, parameter in q.named_parameters():
         if "unnormalized" in name:
-            parameter.data *= 0.3
+            parameter.data.normal_(std=0.3)
     return q
 
 
@@ -66,7 +66,7 @@ def marginals():
 @pytest.mark.parametrize("index", range(5))
 @pytest.mark.parametrize("variance", [1e-6, 1e6])
 def test_a_marginal_integrates_to_one_and_samples_from_itself_in_any_units(index, variance):
-    q, scale = disturb(list(marginals())[index]).double(), math.sqrt(variance)
+    q, scale = disturb(list(marginals())[index], 0.3).double(), math.sqrt(variance)
     q.prepare(scale * (5 + torch.randn(100, 1)))
     line = scale * torch.linspace(-15, 25, 40_001, dtype=torch.float64)
     cdf = q.log_prob(line[:, None]).detach().exp().cumsum(0) * (line[1] - line[0])
@@ -164,6 +164,12 @@ def test_data_outside_a_splines_bound_has_a_normal_tail_and_finite_gradients(nam
     torch.testing.assert_close(log_q, D.Normal(0, 1).log_prob(y).sum(1))
     log_q.sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in q.parameters())
+
+
+@pytest.mark.parametrize("order", ["linear", "quadratic"])
+def test_a_named_spline_starts_as_a_standard_normal(order):
+    q, y = mi.transformed_normal(2, "spline", order=order), torch.randn(50, 2)
+    torch.testing.assert_close(q.log_prob(y), D.Normal(0, 1).log_prob(y).sum(1), atol=0.01, rtol=0)
 
 
 def test_the_categorical_sums_to_one_and_names_a_wrong_label():
