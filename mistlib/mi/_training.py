@@ -1,6 +1,7 @@
 """The one training loop, and evaluation."""
 
 import math
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import chain
@@ -224,13 +225,24 @@ def _place(estimator: MIEstimator, data: Data, device: Any) -> tuple[Tensor, Ten
         estimator.to(device := resolve_device(device))
     own = chain(estimator.parameters(), estimator.buffers(), (x, y), [x[:0] * 1.0])
     like = next(tensor for tensor in own if tensor.is_floating_point())
-    x, y = (
-        v.to(device or like.device, like.dtype if v.is_floating_point() else None) for v in (x, y)
-    )
-    for name, value in (("x", x), ("y", y)):
-        if bad := int((~value.isfinite()).flatten(1).any(1).sum()):
-            raise ValueError(f"{name} is NaN or infinite in {bad} of its {len(value)} rows")
-    return x, y
+    x, y = _cast("x", x, like.dtype), _cast("y", y, like.dtype)
+    return x.to(device or like.device), y.to(device or like.device)
+
+
+def _cast(name: str, value: Tensor, dtype: torch.dtype) -> Tensor:
+    """Bring floats to `dtype`, and say what that loses. Integers, which may be labels, stay."""
+    cast = value.to(dtype)
+    if bad := int((~cast.isfinite()).flatten(1).any(1).sum()):
+        raise ValueError(f"{name} is NaN or infinite in {bad} of its {len(value)} rows, as {dtype}")
+    if value.dtype != dtype and len(value) > 1:
+        exact = value.cpu().double()
+        if ((cast.cpu() - exact).std(0) > 0.01 * exact.std(0)).any():
+            warnings.warn(
+                f"a column of {name} varies too little around its mean for {dtype}, which rounds "
+                "the variation away; subtract the mean, or call estimator.double()",
+                stacklevel=4,
+            )
+    return cast if value.is_floating_point() else value
 
 
 def _tensor(name: str, value: Any) -> Tensor:

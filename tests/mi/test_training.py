@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import warnings
 from copy import deepcopy
 
 import numpy as np
@@ -181,6 +182,15 @@ def test_arrays_tables_and_lists_give_what_tensors_give(data):
     estimator, (x, y) = MAKERS["doe"]("cpu"), data
     forms = [{"x": x, "y": y}, (x.double().numpy(), y.tolist()), (pd.DataFrame(x.numpy()), y)]
     assert len({mi.evaluate_mi(estimator, form) for form in forms}) == 1
+
+
+@pytest.mark.parametrize("x", [1e7 + np.linspace(0, 1, 30), 1_700_000_000 + np.arange(30)])
+def test_variation_that_float32_would_round_away_is_reported(x):
+    with pytest.warns(UserWarning, match=r"column of x .* estimator.double\(\)"):
+        mi.evaluate_mi(mi.NWJ(mi.JointCritic(1, 1)), (x, np.ones(30)))
+    with warnings.catch_warnings(action="error"):
+        mi.evaluate_mi(mi.NWJ(mi.JointCritic(1, 1)).double(), (x, np.ones(30)))
+        mi.evaluate_mi(mi.NWJ(mi.JointCritic(1, 1)), (x - x.mean(), np.full(30, 0.1)))
 
 
 def test_units_are_set_once_and_never_for_a_frozen_density(data):
