@@ -77,6 +77,7 @@ def run(name: str, seed: int, device: str) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--match", default="", help="run only configurations with this word")
     parser.add_argument("--device", default="cpu")
     default = Path(__file__).parents[1] / "book" / "results" / "generative_accuracy.csv"
     parser.add_argument("--out", type=Path, default=default)
@@ -86,6 +87,6 @@ if __name__ == "__main__":
     done = {(row.configuration, row.seed) for row in old}
     for seed in range(args.seeds):
         for name in CONFIGURATIONS:
-            if (name, seed) not in done:
+            if args.match in name and (name, seed) not in done:
                 results._append(args.out, row := run(name, seed, args.device))
                 print(f"{name}, seed {seed}: {row['estimate']} in {row['seconds']} s", flush=True)
