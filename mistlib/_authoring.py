@@ -74,7 +74,7 @@ def _run_all(tasks: Mapping[str, Callable[[], None]], jobs: int) -> None:
 
 
 def _attempt(name: str, task: Callable[[], None]) -> tuple[str, str | None]:
-    print(f"{name}: started", file=sys.stderr)
+    sys.stderr.write(f"{name}: started\n")  # in one piece, as other processes write too
     start = time.perf_counter()
     try:
         task()

@@ -155,8 +155,10 @@ def _execute(
             'type pip install ".[book]"'
         )
     import papermill
+    from nbclient.exceptions import DeadKernelError
+    from tqdm.contrib import DummyTqdmFile
 
-    logging.getLogger("papermill").setLevel(logging.ERROR)
+    logging.getLogger("papermill").setLevel(logging.CRITICAL)  # what matters is raised
     try:
         papermill.execute_notebook(
             page,
@@ -164,14 +166,18 @@ def _execute(
             dict(changes),
             kernel_name="python3",
             cwd=cwd,
-            progress_bar=progress,
-            stdout_file=sys.stdout if progress else None,
+            progress_bar=progress and sys.stderr.isatty(),
+            stdout_file=DummyTqdmFile(sys.stdout) if progress else None,  # prints above the bar
             request_save_on_cell_execute=progress,
             start_timeout=300,
-            extra_arguments=["--IPKernelApp.log_level=ERROR", "--HistoryManager.enabled=False"],
+            extra_arguments=["--IPKernelApp.log_level=CRITICAL", "--HistoryManager.enabled=False"],
         )
     except papermill.PapermillExecutionError as error:
         raise RuntimeError(
             f"{page.stem} stopped at cell [{error.exec_count}] with {error.ename}: "
             f"{error.evalue} (the traceback is in {output})"
+        ) from None
+    except DeadKernelError:
+        raise RuntimeError(
+            f"{page.stem} stopped because its kernel died, perhaps for lack of memory"
         ) from None

@@ -7,15 +7,16 @@ import sys
 import sysconfig
 import tomllib
 import venv
-from importlib.metadata import distribution
+from importlib.metadata import distribution, packages_distributions
 from pathlib import Path
 
+import nbformat
 import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 import mistlib
-from mistlib import cli
+from mistlib import chapters, cli
 
 ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
@@ -85,6 +86,16 @@ def test_the_pins_lie_within_the_ranges():
 def test_the_pins_are_complete():
     # What torch needs depends on its build, and it pins that itself.
     assert installed_by(PINS) - set(PINS) - installed_by(["torch"]) == set()
+
+
+def test_a_downloaded_page_imports_only_what_the_book_extra_brings():
+    present = installed_by([*PROJECT["dependencies"], *PROJECT["optional-dependencies"]["book"]])
+    owners = packages_distributions().items()
+    allowed = {module for module, names in owners if present & set(map(canonicalize_name, names))}
+    for page in chapters._pages().values():
+        code = "\n".join(c.source for c in nbformat.read(page, 4).cells if c.cell_type == "code")
+        imported = set(re.findall(r"^\s*(?:from|import) (\w+)", code, re.M))
+        assert imported - allowed - sys.stdlib_module_names == {"mistlib"}, page.name
 
 
 def test_the_citation_has_this_version():

@@ -1,10 +1,14 @@
 """The commands that run the book."""
 
 import ast
+import logging
 from argparse import Namespace
 from typing import Any
 
 from mistlib import _authoring, chapters
+
+# After Ctrl-C, asyncio would print a traceback for the cell that was cut short.
+logging.getLogger("asyncio").setLevel(logging.CRITICAL)
 
 
 def run(args: Namespace) -> None:

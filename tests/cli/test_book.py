@@ -116,10 +116,13 @@ def test_help_imports_nothing_heavy():
 def test_run_takes_values_over_the_profile_and_leaves_the_chapter(cli, toy):
     before = toy.read_bytes()
     values = ["-p", "device", "cpu", "-p", "sizes", "7"]
-    assert "Wrote mistlib-toy.ipynb" in cli("run", "toy", "--profile", "gpu", *values).out
+    run = cli("run", "toy", "--profile", "gpu", *values)
+    assert run.out == "answer 4 [7]\nWrote mistlib-toy.ipynb\n"
     assert last_output("mistlib-toy.ipynb") == "answer 4 [7]\n"
     assert "ZeroDivisionError" in cli.error("run", "toy", "-p", "steps", "0", "-o", "a/b.ipynb")
     assert toy.read_bytes() == before
+    toy.write_bytes(before.replace(b"print(84 // steps, sizes)", b"import os; os._exit(1)"))
+    assert "its kernel died" in cli.error("run", "toy")
 
 
 @pytest.mark.slow
