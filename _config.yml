@@ -41,7 +41,12 @@ sphinx:
     autodoc_member_order: bysource
     autodoc_typehints: none
     autodoc_inherit_docstrings: false
-    autodoc_default_options: {members: true, exclude-members: bounds}
+    autodoc_default_options:
+      members: true
+      # scikit-learn adds the set_*_request methods, with links into its own manual.
+      exclude-members: >-
+        bounds, set_fit_request, set_predict_request, set_predict_proba_request,
+        set_score_request, set_transform_request
     default_role: literal
     napoleon_use_ivar: true
     add_module_names: false
