@@ -15,6 +15,7 @@ _COLORS = {
     "source + labelled target": "#ca9161",
     "paper": "#cc78bc",
     "strong": "#029e73",
+    "no discriminator": "#7b3294",
     "published": "#000000",
     # Densities
     "linear": "#949494",
