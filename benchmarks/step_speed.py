@@ -153,8 +153,8 @@ if __name__ == "__main__":
     role = parser.add_mutually_exclusive_group(required=True)
     role.add_argument("--peer", help="the Python of an environment that has torch-mist")
     role.add_argument("--serve", help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=100)
     default = Path(__file__).parents[1] / "book" / "results" / "step_speed.csv"
     parser.add_argument("--out", type=Path, default=default)
     args = parser.parse_args()
