@@ -38,8 +38,9 @@ def _augment(x: Tensor, scaling: str) -> Tensor:
 
 def _perturb(x: Tensor) -> Tensor:
     # Among few columns each may be the only one that tells the class, so none is dropped.
-    drop = 0.5 * min(1, max(0, (x.shape[1] - 8) / 92))
-    return x * (torch.rand_like(x) >= drop) / (1 - drop) + 0.1 * torch.randn_like(x)
+    drop = 0.4 * min(1, max(0, (x.shape[1] - 8) / 192))
+    x = x * (torch.rand_like(x) >= drop) / (1 - drop)
+    return x if drop == 0.4 else x + 0.1 * torch.randn_like(x)
 
 
 def _warp(x: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,11 @@ from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from mistlib._device import resolve_device
-from mistlib.avda import _augment, _diagnosis, _harm, _images, _inputs, _recipe, _storage, _tables
+from mistlib.avda import _augment, _data, _diagnosis, _harm, _inputs, _recipe, _storage, _tables
 from mistlib.avda._model import SOURCE, TARGET, Model
 from mistlib.avda._networks import build
 from mistlib.avda._random import Stream
-from mistlib.avda._training import CHECK_EVERY, Data, Training
+from mistlib.avda._training import CHECK_EVERY, Training
 
 
 class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -105,7 +105,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
     __metadata_request__transform = {"sample_domain": True}
 
     _model: Model
-    _domains: Sequence[_images.Images | _tables.Table]
+    _domains: _data.Codecs
 
     def __init__(
         self,
@@ -267,7 +267,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         return np.array([f"z{j}" for j in range(self.settings_["latent_dim"])], dtype=object)
 
     def posterior(self, X: Any, domain: str = "target") -> torch.distributions.Normal:
-        r"""Return :math:`q(z \mid x)`: normals of shape ``(n, latent_dim)``, on the model's device."""
+        r"""Return :math:`q(z \mid x)`: normals shaped ``(n, latent_dim)``, on the device."""
         x = self._encoded(X, self._index(domain))
         return self._model.encode(x)
 
@@ -387,39 +387,24 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         """Check everything, and only then replace the fitted state by an untrained model."""
         device = resolve_device(self.device)
         marker = self.unlabeled if unlabeled is None else unlabeled
-        rows, names, classes, y_s, y_t = _inputs.domains(
-            X, y, X_target, y_target, sample_domain, marker
-        )
-        side = None
-        if rows[0].ndim > 2:
-            side = max(_images.longest_side(x, name) for x, name in zip(rows, names, strict=True))
-        recipe = _recipe.resolve(self.recipe, vars(self), len(y_s), len(y_t), side)
-        domains: Sequence[_images.Images | _tables.Table]
-        if side:
-            own = self.encoder is not None or self.decoders is not None
-            domains = _images.fit(rows, recipe, like_source=own and self.image_size is None)
-        else:
-            domains = _tables.fit(rows, names, recipe.scaling, y_s, y_t)
-        # The target is split before it is encoded, which spares a copy of its largest form.
-        x_s = domains[0].encode(rows[0], names[0]).to(device)
-        x_t, x_u = (
-            domains[-1].encode(rows[-1][part], names[-1]).to(device) if part.any() else x_s[:0]
-            for part in (y_t >= 0, y_t < 0)
-        )
-        y = [torch.tensor(labels, device=device).long() for labels in (y_s, y_t[y_t >= 0])]
-        data = Data(x_s, y[0], x_t, y[1], x_u)
+        given = _inputs.domains(X, y, X_target, y_target, sample_domain, marker)
+        sizes = len(given.y_source), len(given.y_target), _data.longest_side(given)
+        recipe = _recipe.resolve(self.recipe, vars(self), *sizes)
+        own = self.encoder is not None or self.decoders is not None
+        domains, pi = _data.describe(given, recipe, keep_shape=own and self.image_size is None)
+        data = _data.encode(given, domains, device)
         with (stream := Stream(self.random_state, device)):
-            model = build(domains[0].shape, len(classes), recipe, self.encoder, self.decoders)
+            model = build(domains[0].shape, pi.shape[1], recipe, self.encoder, self.decoders)
             augment = _augment.chosen(self.augment, recipe.augment, recipe.scaling)
             _augment.check(augment, data.source[:2])
-        model.prior.pi[:] = torch.tensor(np.bincount(y_s) / len(y_s))
-        self._adopt(model.to(device), domains, classes, vars(recipe), pd.DataFrame())
+        model.prior.pi[:] = torch.tensor(pi)
+        self._adopt(model.to(device), domains, given.classes, vars(recipe), pd.DataFrame())
         return Training(model, data, recipe, augment), stream
 
     def _adopt(
         self,
         model: Model,
-        domains: Sequence[_images.Images | _tables.Table],
+        domains: _data.Codecs,
         classes: np.ndarray,
         settings: dict[str, Any],
         history: pd.DataFrame,
@@ -427,7 +412,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         self._model, self._domains = model.eval(), domains
         self.classes_, self.settings_, self.history_ = classes, dict(settings), history
         self.n_features_in_ = domains[0].n_features
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if isinstance(domains[0], _tables.Table) and domains[0].names:
             self.feature_names_in_ = np.array(domains[0].names, dtype=object)
 

@@ -5,10 +5,12 @@ import math
 from collections.abc import Sequence
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mistlib.avda._model import Decoder, Encoder, MixturePrior, Model
 from mistlib.avda._recipe import Recipe
+
+WIDE = 200  # From this many inputs on, a table gets a first layer made for wide ones.
 
 
 def build(
@@ -62,7 +64,29 @@ def _lenet(shape: Sequence[int], kind: str) -> nn.Module:
 
 
 def _mlp(shape: Sequence[int], kind: str) -> nn.Module:
+    if kind == "batch_norm" and shape[0] >= WIDE:
+        first = nn.Sequential(DecayingLinear(shape[0] + 2, 128), nn.BatchNorm1d(128), nn.ReLU())
+        return nn.Sequential(_RowNorm(), first, *_dense((128, 128), kind))
     return nn.Sequential(*_dense((shape[0], 128, 128), kind))
+
+
+class DecayingLinear(nn.Linear):
+    """A layer with more weights than the rows can settle, which training shrinks at this rate."""
+
+    weight_decay = 3.0
+
+
+class _RowNorm(nn.Module):
+    """Standardises each row, and appends its mean and spread, so that nothing is lost.
+
+    A text's length or a spectrum's level then moves two inputs instead of all of them.
+    """
+
+    def forward(self, x: Tensor) -> Tensor:
+        mean = x.mean(1, keepdim=True)
+        sd = ((x - mean).square().mean(1, keepdim=True) + 1e-4).sqrt()
+        # The mean of many columns varies little, so it is scaled to count as one of them.
+        return torch.cat([(x - mean) / sd, (mean * x.shape[1] ** 0.5).asinh(), sd], 1)
 
 
 def _dense(sizes: Sequence[int], kind: str) -> list[nn.Module]:

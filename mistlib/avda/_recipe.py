@@ -88,7 +88,7 @@ def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
     def steps(factor: float, n: int, low: int, high: int) -> int:
         return min(max(50 * round(factor * math.sqrt(n) / 50), low), high)
 
-    return replace(
+    recipe = replace(
         PAPER,
         pretrain_steps=steps(6, n_source, 200, 800),
         pretrain_labeled=True,
@@ -111,6 +111,18 @@ def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
         scaling="standard",
         image_size=16 if (image_side or 0) <= 32 else 32,
         gray=True,
+    )
+    if image_side:
+        return recipe
+    # A table has no warps to keep its few labels from being learned by heart, so they weigh less.
+    return replace(
+        recipe,
+        pretrain_steps=steps(4, n_source, 100, 800),
+        steps=steps(5, n_source + n_target, 150, 2000),
+        batch_size=64,
+        alpha=(2.0, 1.0),
+        pseudo_label_weight=2.0,
+        confidence=0.0,
     )
 
 

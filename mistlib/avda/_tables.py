@@ -1,6 +1,7 @@
 """Users' tables (arrays, sparse matrices, DataFrames) to the encoder's tensors and back."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,8 @@ import pandas as pd
 import torch
 from pandas.api import types
 from torch import Tensor
+
+from mistlib.avda import _units
 
 MAX_CATEGORIES = 100
 
@@ -38,16 +41,15 @@ class Table:
     def encode(self, X: Any, name: str) -> Tensor:
         X = self.aligned(X, name)
         numbers = self.numbers(X, name)
-        x = np.nan_to_num((numbers - self.center) / self.scale)
-        flags = [np.isnan(numbers[:, self.gaps])]
-        for i, categories in enumerate(self.categories):
-            if categories:
-                flags.append(_words(X.iloc[:, i]).to_numpy(object)[:, None] == categories)
+        flags = [np.isnan(numbers[:, self.gaps]), *self.one_hot(X)]
+        x = numbers - self.center
+        x /= self.scale
+        x[np.isnan(x)] = 0
         if self.scaling == "standard":
-            parts = [np.arcsinh(x), *flags]  # Linear near 0; tames outliers and counts.
+            parts = [np.arcsinh(x, out=x), *flags]  # Linear near 0; tames outliers and counts.
         else:
-            parts = [x, *(2.0 * flag - 1 for flag in flags)]
-        return torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32))
+            parts = [x.clip(-1e6, 1e6), *(2.0 * flag - 1 for flag in flags)]
+        return torch.from_numpy(np.concatenate(parts, 1, dtype=np.float32)).contiguous()
 
     def decode(self, x: Tensor) -> np.ndarray | pd.DataFrame:
         values = x.double().cpu().numpy()
@@ -58,9 +60,11 @@ class Table:
         for categories in self.categories:
             if categories is None:
                 out.append(next(columns))
-            else:
+            elif categories:
                 scores, rest = np.split(rest, [len(categories)], 1)
-                out.append(np.array(categories, object)[scores.argmax(1)])
+                out.append(np.array([word or None for word in categories])[scores.argmax(1)])
+            else:
+                out.append(np.full(len(x), None))
         frame = pd.DataFrame(dict(enumerate(out)))
         return frame.set_axis(self.names, axis=1) if self.names else frame.to_numpy()
 
@@ -69,8 +73,9 @@ class Table:
         if X.ndim != 2:
             raise ValueError(f"{name} must be a table with one row an example, got shape {X.shape}")
         if self.names and (names := column_names(X, name)):
-            missing = [column for column in self.names if column not in set(names)]
-            extra = [column for column in names if column not in set(self.names)]
+            ours, theirs = set(self.names), set(names)
+            missing = [column for column in self.names if column not in theirs]
+            extra = [column for column in names if column not in ours]
             if missing or extra:
                 raise ValueError(
                     f"{name} must have the source's columns; missing: {missing[:10]}, "
@@ -83,6 +88,13 @@ class Table:
                 "features as input, as in the source"
             )
         return pd.DataFrame(X)
+
+    def one_hot(self, X: pd.DataFrame) -> Iterator[np.ndarray]:
+        """Flags for each column of categories. A category that is new has none set."""
+        for i, categories in enumerate(self.categories):
+            if categories:
+                codes = pd.Index(categories, dtype=object).get_indexer(_words(X.iloc[:, i]))
+                yield codes[:, None] == np.arange(len(categories))
 
     def numbers(self, X: pd.DataFrame, name: str) -> np.ndarray:
         """The number columns as floats, with NaN for a gap."""
@@ -106,38 +118,31 @@ def fit(
     scaling: str,
     y_source: np.ndarray,
     y_target: np.ndarray,
-) -> list[Table]:
-    """One description a domain: the same columns, each domain with its own scale."""
+) -> tuple[list[Table], np.ndarray]:
+    """One description a domain, each with its own scale, and the target's likely proportions."""
     source = pd.DataFrame(domains[0])
     table = Table(column_names(domains[0], names[0]), [None] * source.shape[1], [], scaling, [], [])
     frames = [table.aligned(X, name) for X, name in zip(domains, names, strict=True)]
     for i, dtype in enumerate(source.dtypes):
-        if not types.is_numeric_dtype(dtype) and _holds_words(source.iloc[:, i]):
-            words = pd.concat([_words(frame.iloc[:, i]) for frame in frames])
-            counts = words.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+        if not types.is_numeric_dtype(dtype) and _holds_words(source.iloc[:, i], names[0]):
+            counts = pd.concat([_words(frame.iloc[:, i]) for frame in frames]).value_counts()
+            counts = counts.sort_index().sort_values(ascending=False, kind="stable")
             # A word seen once, such as a row's name, could only be learned by heart.
-            table.categories[i] = list(
-                counts[counts >= min(2, counts.max())].index[:MAX_CATEGORIES]
-            )
+            table.categories[i] = list(counts[counts > 1].index[:MAX_CATEGORIES])
+    if all(categories == [] for categories in table.categories):
+        raise ValueError(f"{names[0]} has nothing to learn from: it is all text that never repeats")
     numbers = [table.numbers(frame, name) for frame, name in zip(frames, names, strict=True)]
     table.gaps = np.flatnonzero(np.any([np.isnan(x).any(0) for x in numbers], 0)).tolist()
-    tables = []
-    center, scale = np.zeros(numbers[0].shape[1]), np.ones(numbers[0].shape[1])
-    for x in numbers:
-        frame = pd.DataFrame(x)
-        if scaling == "standard":
-            own = frame.mean().to_numpy(), frame.std(ddof=0).to_numpy()
-        else:
-            own = (
-                (frame.max() + frame.min()).to_numpy() / 2,
-                np.ptp(frame.agg(["min", "max"]), 0) / 2,
-            )
-        # A column that does not vary here has no scale of its own, so it keeps the source's.
-        varies = (frame.max() > frame.min()).to_numpy()
-        center = np.where(varies | (not tables), np.nan_to_num(own[0]), center)
-        scale = np.where(varies, own[1], scale)
-        tables.append(replace(table, center=center.tolist(), scale=scale.tolist()))
-    return tables
+    n = numbers[0].shape[1]
+    if any(table.categories):  # They need no scale, but they too tell the proportions.
+        numbers = [np.hstack([x, *table.one_hot(X)]) for x, X in zip(numbers, frames, strict=True)]
+    units, proportions = _units.standard(numbers, y_source, y_target)
+    if scaling == "range":
+        units = _units.ranged(numbers)
+    tables = [
+        replace(table, center=u.center[:n].tolist(), scale=u.scale[:n].tolist()) for u in units
+    ]
+    return tables, proportions
 
 
 def column_names(X: Any, name: str) -> list[str] | None:
@@ -149,10 +154,22 @@ def column_names(X: Any, name: str) -> list[str] | None:
     return list(X.columns)
 
 
-def _holds_words(column: pd.Series) -> bool:
+def _holds_words(column: pd.Series, name: str) -> bool:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
-    return types.is_string_dtype(column.dtype) and any(isinstance(v, str) for v in column)
+    if not (types.is_string_dtype(column.dtype) and any(isinstance(v, str) for v in column)):
+        return False
+    values = column.dropna().astype(object)
+    stray = values[pd.to_numeric(values, errors="coerce").isna()]
+    if len(stray) < len(values) / 5 and values.nunique() > 20:
+        example = f" because of {stray.iloc[0]!r}" if len(stray) else ""
+        warnings.warn(
+            f"column {column.name!r} of {name} looks like numbers, but is text{example} and so is "
+            "read as categories; convert it with pandas.to_numeric, or with astype('category') if "
+            "that is meant",
+            stacklevel=6,
+        )
+    return True
 
 
 def _words(column: pd.Series) -> pd.Series:

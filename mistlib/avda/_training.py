@@ -2,16 +2,16 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.distributions import Normal
 
 from mistlib.avda import _losses as losses
-from mistlib.avda._guesses import Guesses, guess
+from mistlib.avda._guesses import Guesses, guess, guess_table
 from mistlib.avda._model import SOURCE, TARGET, Model
+from mistlib.avda._networks import DecayingLinear
 from mistlib.avda._recipe import Recipe
 
 CHECK_EVERY = 50  # Steps between looks at the losses, each of which waits for the device.
@@ -28,12 +28,6 @@ class Data(NamedTuple):
     y_labeled: Tensor
     unlabeled: Tensor
 
-    @classmethod
-    def of(cls, source: Tensor, y_source: np.ndarray, target: Tensor, y: np.ndarray) -> "Data":
-        """Split the target by its labels `y`, where -1 is none."""
-        y_s, y_t = (torch.as_tensor(v, device=source.device).long() for v in (y_source, y))
-        return cls(source, y_s, target[y_t >= 0], y_t[y_t >= 0], target[y_t < 0])
-
 
 class Training:
     """One model's optimisers and log. Each step returns its loss terms, still on the device."""
@@ -44,11 +38,15 @@ class Training:
         self.model, self.data, self.recipe, self.augment = model, data, recipe, augment
         variational = [p for n, p in model.named_parameters() if not n.startswith("discriminator")]
         fused = data.source.device.type in ("cpu", "cuda")
-        self.optimizer = torch.optim.Adam(variational, fused=fused)
+        decaying = {m.weight: m for m in model.modules() if isinstance(m, DecayingLinear)}
+        groups: list[dict[str, Any]] = [{"params": [p for p in variational if p not in decaying]}]
+        groups += [{"params": [p], "weight_decay": m.weight_decay} for p, m in decaying.items()]
+        self.optimizer = torch.optim.Adam(groups, fused=fused, decoupled_weight_decay=True)
         self.d_optimizer = torch.optim.Adam(model.discriminator.parameters(), fused=fused)
         self.total = recipe.pretrain_steps + recipe.steps
         self.history: list[dict[str, float | str]] = []
         self.guesses: Guesses | None = None
+        self.expected = model.prior.pi[TARGET].clone()  # The proportions, before any guess.
         self.correct_before = 0
 
     @torch.enable_grad()
@@ -147,7 +145,10 @@ class Training:
         if not (len(x) and (recipe.pseudo_label_weight or recipe.target_proportions)):
             return
         (pool,) = draw(POOL, x, replace=False)
-        guesses = guess(self.model, pool, recipe, progress)
+        if x.ndim == 2:
+            guesses = guess_table(self.model, pool, recipe, progress, self.expected)
+        else:
+            guesses = guess(self.model, pool, recipe, progress)
         if recipe.target_proportions:
             self.model.prior.pi[TARGET] = guesses.proportions
         if recipe.pseudo_label_weight:
