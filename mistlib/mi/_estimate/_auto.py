@@ -1,17 +1,17 @@
 """`method="auto"`: fit several models, choose on one part of the rows, score on the others."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log, sqrt
 
 import numpy as np
 import torch
 from scipy import special
 
-from mistlib.mi._direct import KSG
 from mistlib.mi._estimate._cells import table, tree
-from mistlib.mi._estimate._elliptical import gaussian, selected_gaussian, student
+from mistlib.mi._estimate._elliptical import factor_gaussian, gaussian, selected_gaussian, student
 from mistlib.mi._estimate._mixture import mixture
+from mistlib.mi._estimate._neighbours import counter
 from mistlib.mi._estimate._network import network
 from mistlib.mi._estimate._result import Estimate, stderr
 from mistlib.mi._estimate._sample import Problem, Sample
@@ -22,6 +22,7 @@ from mistlib.mi._estimate._variable import Variable
 _MODELS: dict[str, Callable[[Sample], Model | None]] = {
     "Gaussian copula": gaussian,
     "Gaussian copula of selected columns": selected_gaussian,
+    "Gaussian copula of principal components": factor_gaussian,
     "Student copula": student,
     "frequency table": table,
     "Gaussian mixture": mixture,
@@ -40,6 +41,10 @@ class _Choice:
     trusted: bool  # whether the model's own log-ratio passed the check, and replaces the bound
     terms: np.ndarray  # on the choosing rows
 
+    @property
+    def flexible(self) -> bool:
+        return not {"Gaussian mixture", "decision tree", "neural critic"}.isdisjoint(self.names)
+
 
 def auto(
     x: Variable, y: Variable, device: torch.device, rng: np.random.Generator, quick: bool = False
@@ -48,26 +53,21 @@ def auto(
     choosing, folds = _split(len(y), y.codes if y.is_label else None)
     problem = Problem(x, y, choosing, device, rng)
     limit = min(100_000, 10**7 // (x.width + y.width))
-    choice = _choose(Sample(problem, _training(folds, 0), limit), 2 if quick else len(_MODELS))
-    counts = None if quick else neighbours(x, y, _MAX_NEIGHBOURS)
-    if counts is None:
+    choice = _choose(Sample(problem, _training(folds, 0), limit), 3 if quick else len(_MODELS))
+    count = None if quick else counter(problem)
+    if count is None:
         return _cross_fitted(problem, choice, folds, limit)
     # In a few dimensions, neighbours follow sharp edges and fine stripes that models blur.
+    counts = count(min(len(y), _MAX_NEIGHBOURS))
     shared = choosing[: len(choice.terms)] < len(counts)
     gain = counts[choosing[: len(shared)][shared]] - choice.terms[shared]
-    if gain.mean() > 2 * stderr(gain) + 10 / len(gain):
-        return _counted(problem, counts)
+    # A copula or a table that fits is more precise than KSG, so it keeps the benefit of the doubt.
+    doubt = 2 * stderr(gain) + 10 / len(gain) + 0.01 * choice.terms.mean()
+    if gain.mean() > (1 / len(gain) if choice.flexible else doubt):
+        return _counted(problem, counts, count(len(counts) // 2))
     estimate = _cross_fitted(problem, choice, folds, limit)
     estimate.opinions["KSG"] = float(counts.mean())
     return estimate
-
-
-def neighbours(x: Variable, y: Variable, limit: int) -> np.ndarray | None:
-    """KSG's term for each of the first rows, where the dimension is low enough to rely on it."""
-    if len(x.columns + y.columns) > 4 or x.width + y.width > 12 or (x.discrete and y.discrete):
-        return None
-    rows = np.arange(min(len(x), limit))
-    return KSG().terms(*(torch.from_numpy(v.features(rows)) for v in (x, y)))[1].numpy()
 
 
 def _split(n: int, labels: np.ndarray | None) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -100,7 +100,7 @@ def _choose(sample: Sample, count: int) -> _Choice:
 
     def judge(names: list[str], model: Model) -> _Choice:
         scores = score(problem, model, rows, rows[:0])
-        trusted = model.normalized and not problem.y.is_label and scores.confirms_ratio()
+        trusted = model.normalized and not problem.y.is_label and scores.unconfirmed() < 0.002
         return _Choice(names, model, trusted, _terms(scores, trusted))
 
     fitted = ((name, fit(sample)) for name, fit in list(_MODELS.items())[:count])
@@ -127,9 +127,15 @@ def _cross_fitted(
         return _average([_MODELS[name](sample) or gaussian(sample) for name in choice.names])
 
     def test(model: Model, rows: np.ndarray) -> Scores:
-        # A trusted ratio needs negatives only for the p-value.
+        # Another fit of a trusted kind must pass the check too, with room for chance.
+        check = problem.choosing[:NEGATIVES]
+        sound = trusted and (
+            model is choice.model or score(problem, model, check, check[:0]).unconfirmed() < 0.03
+        )
+        # A sound ratio needs negatives only for the p-value.
         rows = rows if y.is_label else rows[:_MAX_SCORED]
-        return score(problem, model, rows, problem.choosing, 256 if trusted else NEGATIVES)
+        scores = score(problem, model, rows, problem.choosing, 256 if sound else NEGATIVES)
+        return scores if sound else replace(scores, own=scores.bound)
 
     count = _FOLDS if y.is_label else int(np.clip(_MAX_SCORED // len(folds[0]), 1, _FOLDS))
     scored = [test(choice.model, folds[0])]
@@ -147,6 +153,7 @@ def _cross_fitted(
     hidden = (sqrt(x.dimension) + sqrt(y.dimension) + 2) ** 2 / (2 * len(training))
     crowded = 0.0 if trusted else np.exp(terms - ceiling).mean()
     coarse = 0.0 if y.is_label else 3 * np.expm1(max(terms.mean(), 0) / y.dimension) / len(y)
+    rough = _roughness(terms, gain) if choice.flexible else 0.0
     # Under independence a fold's likelihood ratio has a mean of about 1, and so has their mean.
     evidence = special.logsumexp([scores.bound.sum() for scores in scored]) - log(count)
     return Estimate(
@@ -156,17 +163,20 @@ def _cross_fitted(
         p_value=float(np.exp(-max(evidence, 0))),
         rise=float(gain.mean()),
         rise_stderr=stderr(gain),
-        shortfall=float(hidden + crowded + coarse),
+        shortfall=float(hidden + crowded + coarse + rough),
         ceiling=ceiling,
         past_ceiling=trusted,
     )
 
 
-def _counted(problem: Problem, counts: np.ndarray) -> Estimate:
+def _roughness(terms: np.ndarray, gain: np.ndarray) -> float:
+    """A further allowance for a flexible model, which nears a sharp edge only slowly."""
+    return float(max(gain.mean(), 0) + 0.025 * max(terms.mean(), 0))
+
+
+def _counted(problem: Problem, counts: np.ndarray, half: np.ndarray) -> Estimate:
     """KSG fits nothing: each row's term comes from the other rows."""
     terms = np.delete(counts, problem.choosing[problem.choosing < len(counts)])
-    half = neighbours(problem.x, problem.y, len(counts) // 2)
-    assert half is not None
     gain = counts[: len(half)] - half
     return Estimate(
         "auto: KSG",
@@ -176,5 +186,5 @@ def _counted(problem: Problem, counts: np.ndarray) -> Estimate:
         p_value=float(special.ndtr(-terms.mean() / (2 * stderr(terms)))),
         rise=float(gain.mean()),
         rise_stderr=stderr(gain),
-        shortfall=stderr(terms),
+        shortfall=stderr(terms) + _roughness(terms, gain),
     )

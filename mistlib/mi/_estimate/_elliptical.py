@@ -28,16 +28,19 @@ class Canonical:
         own = (u**2 @ (gain * rho))[:, None] + v**2 @ (gain * rho)
         return own.addmm_(u * gain, v.T, alpha=-2)
 
+    def bound(self, x: Tensor, y: Tensor) -> Tensor:
+        """Each row's term of InfoNCE, less ln N."""
+        return (self.excess(x, y).float() / -2).log_softmax(1).diagonal()
+
     def pruned(self, x: Tensor, y: Tensor) -> "Canonical":
-        """Only the first pairs, if the rest are functions of them and would count twice."""
-        x, y = x[:1000], y[:1000]
-        count = len(self.rho)
-        sizes = sorted({min(k, count) for k in (1, 2, 3, 4, 5, 6, 8, 12, 20, count)})
-        if len(sizes) == 1:
+        """Only the first pairs, if on new rows the rest are noise or would count twice."""
+        sizes = [k for k in (1, 2, 3, 4, 5, 6, 8, 12, 20) if k < len(self.rho)]
+        if not sizes:
             return self
         fits = [Canonical(self.a, self.b, self.rho[:k]) for k in sizes]
-        bounds = torch.stack([(f.excess(x, y).float() / -2).log_softmax(1).trace() for f in fits])
-        return fits[int(bounds.argmax())] if bounds.max() > bounds[-1] + 0.04 * len(x) else self
+        gains = torch.stack([fit.bound(x, y) for fit in fits]) - self.bound(x, y)
+        sure = gains.mean(1) - gains.std(1) / sqrt(len(x))
+        return fits[int(sure.argmax())] if sure.max() > 0.002 else self
 
     @property
     def information(self) -> Tensor:
@@ -62,31 +65,33 @@ def canonical(x: Tensor, y: Tensor) -> Canonical:
     return Canonical(a @ u, b @ vt.T, rho)
 
 
+def linear_fit(sample: Sample, a: Tensor, b: Tensor) -> Canonical:
+    """The canonical correlations of ``x @ a`` and ``y @ b``, as maps of all centred features."""
+    fit = canonical(*(v @ axes for v, axes in zip(sample.centred, (a, b), strict=True)))
+    return Canonical(a @ fit.a, b @ fit.b, fit.rho).pruned(*sample.check)
+
+
 def gaussian(sample: Sample) -> Model:
     """The Gaussian copula of the ordered columns, or of the categories where there are none."""
-    i, j = (slice(v.scores.shape[1] or None) for v in (sample.problem.x, sample.problem.y))
-    return _gaussian(sample, i, j)
+    return _gaussian(sample, *sample.ordered)
 
 
 def selected_gaussian(sample: Sample) -> Model | None:
     """The Gaussian copula of the features, categories included, that seem to matter."""
-    i, j = sample.relevant
-    same = all(
-        len(kept) == v.width == v.scores.shape[1]
-        for kept, v in ((i, sample.problem.x), (j, sample.problem.y))
-    )
-    return None if same or not len(i) else _gaussian(sample, i, j)
+    return sample.selected and _gaussian(sample, *sample.selected)
 
 
-def _gaussian(sample: Sample, i: Tensor | slice, j: Tensor | slice) -> Model:
-    x, y = sample.x[:, i], sample.y[:, j]
-    mean_x, mean_y = x.mean(0), y.mean(0)
-    x, y = x - mean_x, y - mean_y
-    fit = canonical(x, y).pruned(x, y)
+def factor_gaussian(sample: Sample) -> Model | None:
+    """The Gaussian copula of the principal components that stand clear of the rest."""
+    return sample.principal and _gaussian(sample, *sample.principal)
+
+
+def _gaussian(sample: Sample, a: Tensor, b: Tensor) -> Model:
+    fit, mean_x, mean_y = linear_fit(sample, a, b), sample.x.mean(0), sample.y.mean(0)
 
     def pairs(rows_x: np.ndarray, rows_y: np.ndarray) -> Tensor:
         x, y = sample.problem.tensors(rows_x, rows_y)
-        return fit.excess(x[:, i] - mean_x, y[:, j] - mean_y).mul_(-0.5).add_(fit.information)
+        return fit.excess(x - mean_x, y - mean_y).mul_(-0.5).add_(fit.information)
 
     return Model(pairs, normalized=True)
 
@@ -100,7 +105,8 @@ def student(sample: Sample) -> Model | None:
         for variable in (problem.x, problem.y)
     ):
         return None
-    best = (float(-torch.logdet(z.T @ z / len(z)) / 2), 0.0, z)
+    scatter = z.T @ z / len(z)
+    best = (float(scatter.trace() - len(scatter) - scatter.logdet()) / 2, 0.0, z)
     for nu in (40, 20, 12, 8, 6, 4, 3, 2.5, 2, 1.5, 1, 0.7):
         likelihood, weighted = _student_fit(z, nu)
         if not likelihood > best[0]:

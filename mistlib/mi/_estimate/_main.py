@@ -11,8 +11,9 @@ from mistlib._device import resolve_device
 from mistlib.mi._base import whole_number
 from mistlib.mi._direct import KSG
 from mistlib.mi._estimate import _checks, _inputs, _warnings
-from mistlib.mi._estimate._auto import auto, neighbours
+from mistlib.mi._estimate._auto import auto
 from mistlib.mi._estimate._named import find, named
+from mistlib.mi._estimate._neighbours import is_small, neighbours
 from mistlib.mi._estimate._result import Estimate, MIResult, stderr
 from mistlib.mi._estimate._variable import Variable
 
@@ -96,8 +97,8 @@ def estimate_mi(
         if kind:
             copula = auto(source, target, where, rng, quick=True)
             whole.opinions["a held-out Gaussian copula"] = copula.value
-            if kind is not KSG and (counts := neighbours(source, target, 10_000)) is not None:
-                whole.opinions["KSG"] = float(counts.mean())
+            if kind is not KSG and is_small(source, target):
+                whole.opinions["KSG"] = float(neighbours(source, target, 10_000).mean())
     high = max([high, *(value + other - whole.value for other in whole.opinions.values())])
     notes += _warnings.about_data(source, target)
     notes += _warnings.about_estimate(kind, whole, len(target))

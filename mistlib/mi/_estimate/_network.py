@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from mistlib.mi._estimate._elliptical import canonical
-from mistlib.mi._estimate._sample import Sample
+from mistlib.mi._estimate._elliptical import linear_fit
+from mistlib.mi._estimate._sample import Sample, curved
 from mistlib.mi._estimate._scoring import Model
 
 _HIDDEN = 48
@@ -21,21 +21,28 @@ _ROUND = 50  # steps between looks at the choosing rows
 class _View:
     """What the network sees of one variable: few numbers, however many features there are."""
 
-    def __init__(self, v: Tensor, relevant: Tensor, linear: Tensor) -> None:
-        n, d = v.shape
-        self.mean, self.linear = v.mean(0), linear
-        v = v - self.mean
-        every = torch.arange(d, device=v.device)
-        kept = every if d <= 6 or not len(relevant) else relevant
-        self.axes = v.new_zeros(d, 0)
+    def __init__(self, sample: Sample, side: int, linear: Tensor) -> None:
+        v, other = sample.centred[side], sample.centred[1 - side]
+        relevant, d = sample.relevant[side], v.shape[1]
+        self.mean, self.linear = (sample.x, sample.y)[side].mean(0), linear
+        kept = torch.arange(d, device=v.device) if d <= 6 or not len(relevant) else relevant
+        axes = [v.new_zeros(d, 0)]
         if len(kept) > 16:
             # Many features that move together are better seen through their common factors.
-            variance, axes = torch.linalg.eigh(v.T @ v / n)
-            strong = variance > 2 * variance.median() * (1 + sqrt(d / n)) ** 2
-            self.axes = (axes / variance.clamp_min(1e-9).sqrt())[:, strong][:, -16:]
-            if variance[strong].sum() > 0.2 * variance.sum():
+            axes.append(sample.factors[side][:, -16:])
+            if (v.T @ (v @ axes[-1]) / len(v)).square().sum() > 0.2 * v.var(0).sum():
                 kept = relevant[:8]
-        self.kept = kept[:256]
+        if other.shape[1] > 4:
+            linked, factors = sample.relevant[1 - side][:4], sample.factors[1 - side][:, -4:]
+            other = torch.cat([other[:, linked], other @ factors], 1)
+        if 8 < d <= 256 and other.numel():
+            # A direction that is spread over many features would show in none of them.
+            bends = curved(v, other)
+            share = bends[kept[:16]].square().sum(0) / bends.square().sum(0)
+            axes.append(bends[:, share < 0.8])
+            if (share < 0.8).any():
+                kept = relevant[:8]
+        self.kept, self.axes = kept[:256], torch.cat(axes, 1)
         self.radius = v.square().sum(1).sqrt()
         self.width = len(self.kept) + self.axes.shape[1] + 1
 
@@ -91,19 +98,12 @@ def network(sample: Sample) -> Model | None:
     single = len(problem.x.columns) == len(problem.y.columns) == 1
     if n < 100 or (single and (problem.x.is_label or problem.x.width + problem.y.width <= 10)):
         return None
-    x, y = sample.x - sample.x.mean(0), sample.y - sample.y.mean(0)
-    i, j = sample.relevant
-    if not len(i):
-        i, j = (torch.arange(v.shape[1], device=v.device) for v in (x, y))
-    fit = canonical(x[:, i], y[:, j]).pruned(x[:, i], y[:, j])
+    starts = (axes for axes in (sample.ordered, sample.selected, sample.principal) if axes)
+    fits = (linear_fit(sample, *axes) for axes in starts)
+    fit = max(fits, key=lambda fit: float(fit.bound(*sample.check).mean()))
     rho = fit.rho[:64]
-    views = []
-    for v, kept, relevant, axes in zip(
-        (sample.x, sample.y), (i, j), sample.relevant, (fit.a, fit.b), strict=True
-    ):
-        linear = v.new_zeros(v.shape[1], len(rho))
-        linear[kept] = axes[:, : len(rho)] * (rho / (1 - rho**2)).sqrt().clamp(max=30)
-        views.append(_View(v, relevant, linear))
+    scale = (rho / (1 - rho**2)).sqrt().clamp(max=30)
+    views = [_View(sample, k, axes[:, : len(rho)] * scale) for k, axes in enumerate((fit.a, fit.b))]
     width = max(view.width for view in views)
     towers = _Towers(width, rho, problem.rng)
 

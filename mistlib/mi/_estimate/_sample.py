@@ -45,6 +45,43 @@ class Sample:
         self.x, self.y = problem.tensors(self.rows, self.rows)
 
     @cached_property
+    def centred(self) -> tuple[Tensor, Tensor]:
+        return self.x - self.x.mean(0), self.y - self.y.mean(0)
+
+    @cached_property
+    def check(self) -> tuple[Tensor, Tensor]:
+        """Some of the choosing rows, centred in the same way."""
+        rows = self.problem.thin(self.problem.choosing, 1000)
+        x, y = self.problem.tensors(rows, rows)
+        return x - self.x.mean(0), y - self.y.mean(0)
+
+    @cached_property
+    def ordered(self) -> tuple[Tensor, Tensor]:
+        """Matrices that pick the normal scores from the features, or all if there are none."""
+        x, y = self.problem.x.scores.shape[1], self.problem.y.scores.shape[1]
+        return _identity(self.x)[:, : x or None], _identity(self.y)[:, : y or None]
+
+    @cached_property
+    def selected(self) -> tuple[Tensor, Tensor] | None:
+        """Matrices that pick the relevant features, unless those are the same as `ordered`."""
+        (i, j), (a, b) = self.relevant, self.ordered
+        same = a.shape == (len(i), len(i)) and b.shape == (len(j), len(j))
+        return None if same or not len(i) else (_identity(self.x)[:, i], _identity(self.y)[:, j])
+
+    @cached_property
+    def factors(self) -> tuple[Tensor, Tensor]:
+        """The axes, perhaps none, along which many features of x and of y move together."""
+        return _factors(self.centred[0]), _factors(self.centred[1])
+
+    @cached_property
+    def principal(self) -> tuple[Tensor, Tensor] | None:
+        """`factors`, with all the features for a side that has none."""
+        a, b = self.factors
+        if not a.numel() + b.numel():
+            return None
+        return a if a.numel() else _identity(self.x), b if b.numel() else _identity(self.y)
+
+    @cached_property
     def _evidence(self) -> tuple[Tensor, Tensor, Tensor]:
         """Links between features of x and y, and within each; above 1 is more than chance."""
         x, y = standardize(self.x[:20_000]).float(), standardize(self.y[:20_000]).float()
@@ -78,6 +115,39 @@ def standardize(x: Tensor) -> Tensor:
     return (x - x.mean(0)) / x.std(0).clamp_min(1e-3)
 
 
+def _identity(v: Tensor) -> Tensor:
+    return torch.eye(v.shape[1], dtype=v.dtype, device=v.device)
+
+
+def _factors(v: Tensor) -> Tensor:
+    """Whitened principal axes whose variance is well above the noise's, strongest last."""
+    n, d = v.shape
+    if d <= 8:
+        return v.new_zeros(d, 0)
+    variance, axes = torch.linalg.eigh(v.T @ v / n)
+    strong = variance > (2 * variance.median() * (1 + sqrt(d / n)) ** 2).clamp_min(0.02)
+    return axes[:, strong] / variance[strong].sqrt()
+
+
+def curved(v: Tensor, targets: Tensor) -> Tensor:
+    """Directions of the centred `v` along which some target bends, though it may have no slope.
+
+    For white v, the mean of t v v' is the mean Hessian of the target t (Stein's lemma). Noise
+    fills a band of eigenvalues, and the directions are the eigenvectors beyond that band.
+    """
+    v, targets = v[:20_000], standardize(targets[:20_000]).clamp(-3, 3)
+    variance, axes = torch.linalg.eigh(v.T @ v / len(v))
+    whiten = axes[:, variance > 0.02] / variance[variance > 0.02].sqrt()
+    white, found = (v @ whiten).float(), [v.new_zeros(whiten.shape[1], 0)]
+    for t in standardize(torch.cat([targets, targets.abs()], 1)).float().T:
+        size, axes = torch.linalg.eigh((white.T * t @ white).to(v) / len(v))
+        size = (size - size.median()).abs()
+        band = max(3.5 * float(size.median()), 3 * sqrt(len(size) / len(v)))
+        found.append(axes[:, size > band] * (size[size > band] / band))
+    axes, size, _ = torch.linalg.svd(torch.cat(found, 1), full_matrices=False)
+    return whiten @ axes[:, size > max([1.0, *(size[:1] / 3)])][:, :8]
+
+
 def _chance(tests: int) -> float:
     """A size that the largest of so many standard normals seldom reaches."""
     return sqrt(2 * log(50 * tests))
@@ -88,8 +158,7 @@ def _links(x: Tensor, y: Tensor) -> Tensor:
 
     def expand(v: Tensor) -> Tensor:
         # What the other features do not explain can matter where the feature itself does not.
-        ridge = 0.01 * torch.eye(v.shape[1], device=v.device, dtype=v.dtype)
-        own = v @ torch.linalg.inv(v.T @ v / len(v) + ridge) if x is not y else v
+        own = v @ torch.linalg.inv(v.T @ v / len(v) + 0.01 * _identity(v)) if x is not y else v
         angle = pi * torch.special.ndtr(v)
         return standardize(torch.cat([v, own, *(torch.cos(k * angle) for k in (2, 3, 4, 6))], 1))
 

@@ -33,14 +33,14 @@ class Scores:
     own: np.ndarray
     ceiling: float
 
-    def confirms_ratio(self) -> bool:
-        """Whether the bound is as high as it would be if the critic were the true log-ratio.
+    def unconfirmed(self) -> float:
+        """How far the bound lies under the least it would be if the critic were the true log-ratio.
 
         The M - 1 negatives of a true ratio sum to M - 1 on average, so by Jensen's inequality
         the bound is then at least the mean of the soft minimum of the log-ratio and ln M.
         """
         expected = -np.logaddexp(-self.own + np.log1p(-np.exp(-self.ceiling)), -self.ceiling)
-        return bool(np.mean(expected - self.bound) < 0.002)
+        return float(np.mean(expected - self.bound))
 
 
 def score(

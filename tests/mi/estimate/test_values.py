@@ -12,6 +12,11 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mistlib import estimate_mi, mi
+from mistlib.mi._estimate import _auto
+from mistlib.mi._estimate._elliptical import student
+from mistlib.mi._estimate._inputs import rank, read
+from mistlib.mi._estimate._sample import Problem, Sample, curved
+from mistlib.mi._estimate._variable import Variable
 
 TASKS = mi.tasks.beyond_normal() | mi.tasks.further()
 METHODS = [
@@ -119,9 +124,8 @@ def test_nearly_no_noise_stays_finite(rng, method):
     [
         ("dense-25", 3000, "Gaussian copula", 0.1),
         ("student-3-nu2", 3000, "Student copula", 0.05),
-        ("sine", 3000, "mixture", 0.08),
+        ("sine", 3000, "KSG", 0.08),
         ("noisy-channel", 5000, "table", 0.1),
-        ("shared-point-mass", 3000, "mixture", 0.06),
         ("sign-parity-10", 2000, "neural", 0.2),
         ("rotated-5", 4000, "Gaussian", 0.2),
     ],
@@ -130,6 +134,60 @@ def test_each_kind_of_model_is_chosen_where_it_fits(name, n, chosen, tolerance):
     result = estimate_mi(**TASKS[name].sample([n], seed=7))
     assert result.value == pytest.approx(TASKS[name].mutual_information(), abs=tolerance)
     assert chosen in result.method
+
+
+def only(monkeypatch, *names):
+    """Leave auto these models, which saves fitting the others."""
+    monkeypatch.setattr(_auto, "_MODELS", {name: _auto._MODELS[name] for name in names})
+
+
+def test_neighbours_add_up_over_independent_groups_of_columns(rng, monkeypatch):
+    only(monkeypatch, "Gaussian copula")
+    x = rng.random((2000, 6))
+    result = estimate_mi(x, x[:, :3] + rng.uniform(-0.1, 0.1, (2000, 3)))
+    assert result.method == "auto: KSG" and holds(result, 3 * 1.7094)
+    assert result.value == pytest.approx(3 * 1.7094, rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["slope-by-category", "shared-point-mass"])
+def test_a_mixture_takes_categories_and_point_masses(name, monkeypatch):
+    only(monkeypatch, "Gaussian copula", "Gaussian mixture")
+    monkeypatch.setattr(_auto, "counter", lambda problem: None)
+    result = estimate_mi(**TASKS[name].sample([3000], seed=7))
+    assert result.value == pytest.approx(TASKS[name].mutual_information(), abs=0.06)
+
+
+def test_many_labels_in_no_order(rng, monkeypatch):
+    only(monkeypatch, "Gaussian copula")
+    label = rng.integers(40, size=2000)
+    result = estimate_mi(rng.permutation(40)[label], (label + 4 * rng.random(2000)) % 40)
+    assert result.value == pytest.approx(log(10), abs=0.1)
+
+
+def test_few_factors_bent_into_many_columns(rng, monkeypatch):
+    only(monkeypatch, "Gaussian copula", "Gaussian copula of principal components")
+    x, y = (
+        np.tanh(z.numpy() @ rng.normal(0, 0.7, (2, 60))) + 0.02 * rng.normal(size=(2000, 60))
+        for z in TASKS["pairs-2"].sample(2000, seed=0).values()
+    )
+    result = estimate_mi(x, y)
+    assert "principal components" in result.method
+    assert result.value == pytest.approx(1.0217, rel=0.1)
+
+
+def test_a_direction_with_a_bend_and_no_slope_is_found_and_none_in_noise(rng):
+    x, noise = torch.tensor(rng.normal(size=(3000, 30))), torch.tensor(rng.normal(size=(3000, 1)))
+    (found,) = curved(x, x.mean(1, keepdim=True) ** 2 + noise / 60).T
+    assert abs(found.sum() / found.norm()) > 0.95 * 30**0.5
+    assert curved(x, noise).shape == (30, 0)
+
+
+def test_heavy_tails_are_seen_in_a_part_of_the_rows(rng):
+    """A part's normal scores need not have unit variance, which must not favour the Gaussian."""
+    tables = read(TASKS["student-2-nu2"].sample(2000, seed=0), [])
+    x, y = map(Variable, rank(tables, None, rng, []).values())
+    problem = Problem(x, y, np.arange(0), torch.device("cpu"), rng)
+    assert all(student(Sample(problem, rows, 500)) for rows in np.arange(2000).reshape(8, -1))
 
 
 def test_a_density_that_the_data_contradict_is_not_believed(rng):
