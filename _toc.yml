@@ -31,6 +31,6 @@ parts:
       - file: book/reference/running
       # - file: book/reference/figures_avda
       # - file: book/reference/figures_estimates
-      # - file: book/reference/figures_speed
+      - file: book/reference/figures_speed
       - file: book/reference/errata
       - file: book/reference/bibliography
