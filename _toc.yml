@@ -20,10 +20,10 @@ parts:
       - file: book/critics
   #     - file: book/neighbours
   #     - file: book/trust
-  # - caption: Together
-  #   numbered: 1
-  #   chapters:
-  #     - file: book/embedding
+  - caption: Together
+    numbered: 1
+    chapters:
+      - file: book/embedding
   #     - file: book/own_data
   - caption: Reference
     chapters:
