@@ -18,7 +18,7 @@ parts:
       - file: book/marginal_entropy
       - file: book/conditional_entropy
       - file: book/critics
-  #     - file: book/neighbours
+      - file: book/neighbours
   #     - file: book/trust
   - caption: Together
     numbered: 1
