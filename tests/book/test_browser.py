@@ -16,6 +16,7 @@ from mistlib import chapters
 HTML = Path(__file__).parents[2] / "_build" / "html"
 NAMES = ("chromium", "chromium-browser", "google-chrome")
 BROWSER = next(filter(None, map(shutil.which, NAMES)), None)
+FLAGS = ["--disable-gpu", "--disable-quic"]
 
 pytestmark = [
     pytest.mark.slow,
@@ -82,7 +83,7 @@ def faults(site, pages):
         route.abort()
 
     with served(site) as base, sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=BROWSER, args=["--disable-quic"])
+        browser = playwright.chromium.launch(executable_path=BROWSER, args=FLAGS)
         page = browser.new_page(viewport={"width": 390, "height": 800})
         page.set_default_timeout(120_000)
         page.route(lambda url: not url.startswith(base), refuse)
@@ -100,7 +101,8 @@ def faults(site, pages):
 def test_every_page_renders():
     pages = sorted(path.relative_to(HTML).as_posix() for path in HTML.glob("book/**/*.html"))
     assert len(pages) > len(chapters._pages()), "run `make html` first"
-    assert faults(HTML, [*pages, "genindex.html", "search.html"]) == []
+    found = faults(HTML, [*pages, "genindex.html", "search.html"])
+    assert not found, "\n".join(found)
     assert "book/start/index.html" in (HTML / "index.html").read_text()
 
 
