@@ -389,7 +389,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         marker = self.unlabeled if unlabeled is None else unlabeled
         given = _inputs.domains(X, y, X_target, y_target, sample_domain, marker)
         sizes = len(given.y_source), len(given.y_target), _data.longest_side(given)
-        recipe = _recipe.resolve(self.recipe, vars(self), *sizes)
+        recipe = _recipe.resolve(self.recipe, vars(self), *sizes, given.rows[0].shape[1])
         own = self.encoder is not None or self.decoders is not None
         domains, pi = _data.describe(given, recipe, keep_shape=own and self.image_size is None)
         data = _data.encode(given, domains, device)

@@ -75,6 +75,11 @@ class DecayingLinear(nn.Linear):
 
     weight_decay = 3.0
 
+    @torch.no_grad()
+    def reset_parameters(self) -> None:
+        super().reset_parameters()
+        self.weight *= 0.1  # What the rows never overwrite stays in the model as noise.
+
 
 class _RowNorm(nn.Module):
     """Standardises each row, and appends its mean and spread, so that nothing is lost.

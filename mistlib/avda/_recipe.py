@@ -82,7 +82,7 @@ PAPER = Recipe(
 )
 
 
-def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
+def strong(n_source: int, n_target: int, image_side: int | None, n_columns: int = 1) -> Recipe:
     """The default recipe for data of this size; `image_side` is the longest, None for a table."""
 
     def steps(factor: float, n: int, low: int, high: int) -> int:
@@ -114,13 +114,15 @@ def strong(n_source: int, n_target: int, image_side: int | None) -> Recipe:
     )
     if image_side:
         return recipe
-    # A table has no warps to keep its few labels from being learned by heart, so they weigh less.
+    # With no warps to slow it, a network soon knows a table by heart, the sooner the wider it is.
     return replace(
         recipe,
         pretrain_steps=steps(4, n_source, 100, 800),
         steps=steps(5, n_source + n_target, 150, 2000),
         batch_size=64,
-        alpha=(2.0, 1.0),
+        learning_rate=min(3e-3, 3 / n_columns),
+        alpha=(2.0, 2.0),
+        reconstruction_weight=min(0.02, 4 / n_columns),
         pseudo_label_weight=2.0,
         confidence=0.0,
     )
@@ -130,7 +132,12 @@ NAMES = tuple(field.name for field in fields(Recipe))
 
 
 def resolve(
-    name: str, settings: Mapping[str, Any], n_source: int, n_target: int, image_side: int | None
+    name: str,
+    settings: Mapping[str, Any],
+    n_source: int,
+    n_target: int,
+    image_side: int | None,
+    n_columns: int = 1,
 ) -> Recipe:
     """The recipe called `name`, with each of `settings` that is not None checked and put in."""
     if name not in ("strong", "paper"):
@@ -139,7 +146,8 @@ def resolve(
     bernoulli = changes.get("likelihood") == "bernoulli"
     if bernoulli and changes.setdefault("scaling", "range") != "range":
         raise ValueError("likelihood='bernoulli' needs scaling='range', got 'standard'")
-    return replace(PAPER if name == "paper" else strong(n_source, n_target, image_side), **changes)
+    recipe = PAPER if name == "paper" else strong(n_source, n_target, image_side, n_columns)
+    return replace(recipe, **changes)
 
 
 def _whole(low: int) -> tuple[str, Callable[[Any], bool]]:

@@ -186,7 +186,12 @@ class Training:
         self, x_s: Tensor, y_s: Tensor, q_s: Normal, x_t: Tensor, y_t: Tensor, q_t: Normal
     ) -> dict[str, Tensor]:
         terms = self._supervised("source", SOURCE, x_s, y_s, q_s)
-        return terms | (self._supervised("target", TARGET, x_t, y_t, q_t) if len(x_t) else {})
+        target = self._supervised("target", TARGET, x_t, y_t, q_t) if len(x_t) else {}
+        if x_t.ndim == 2 and self.recipe.pretrain_labeled:
+            # A table's few labels, seen at every step, would otherwise outweigh the whole source.
+            n = len(self.data.labeled)
+            target = {name: term * n / (n + 30) for name, term in target.items()}
+        return terms | target
 
     def _supervised(
         self, name: str, domain: int, x: Tensor, y: Tensor, q_z: Normal
