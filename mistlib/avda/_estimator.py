@@ -31,13 +31,16 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
     have categories, dates and gaps.
 
     From ``latent_dim`` to ``gray``, ``None`` means the recipe's value, given below as
-    (``strong``; ``paper``).
+    (``strong``; ``paper``). For a table, ``strong`` takes fewer steps (from 100 and 150), 64 source
+    rows a step, 2 for ``alpha`` and ``pseudo_label_weight``, and 0 for ``confidence``; for a wide
+    one it lowers ``learning_rate`` and ``reconstruction_weight`` too. ``settings_`` has the values.
 
     Args:
         recipe: ``"strong"``, ours, or ``"paper"``, the published method and nothing else.
         latent_dim: The size of :math:`z` (20; 20).
         pretrain_steps: Steps before adapting (200 to 800, by the source's size; 1,000).
-        pretrain_labeled: Whether pretraining also learns from the target's labels (yes; no).
+        pretrain_labeled: Whether pretraining also learns from the target's labels (yes; no). In a
+            table, :math:`n` such labels then weigh :math:`n / (n + 30)` throughout.
         steps: Steps of adaptation (300 to 2,000, by the size of the data; 1,000).
         batch_size: Source rows a step (32; 128).
         labeled_batch_size: Labelled target rows a step, and target rows a step of pretraining
@@ -67,8 +70,9 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
             batch, as the encoder sees it, to a changed one (yes; no).
         network: ``"batch_norm"``, two convolutions (or one dense layer) and a dense layer with
             batch norm (in ``strong``), or the classic ``"lenet5"``, without it.
-        scaling: ``"standard"`` standardises each image, or each column within each domain (in
-            ``strong``). ``"range"`` maps a domain's values to [-1, 1], and so keeps brightness.
+        scaling: ``"standard"`` standardises each image, or each of the source's columns, and
+            matches the target's to them, allowing for its class proportions (in ``strong``).
+            ``"range"`` maps a domain's values to [-1, 1], and so keeps brightness.
         image_size: The side to which images are resized (16, or 32 if any is larger than 32; 32).
         gray: If one domain is grey and one in colour, whether both become grey (yes; no).
         encoder: Your own module, from a batch to any number of features a row; a linear layer then
@@ -190,7 +194,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         """
         training, stream = self._prepare(X, y, X_target, y_target, sample_domain, unlabeled)
         try:
-            for _ in self._train(training, stream, CHECK_EVERY):
+            for _ in self._train(training, stream, max(training.total, 1), stacklevel=3):
                 pass
         except KeyboardInterrupt:
             warnings.warn(
@@ -248,6 +252,10 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         y = _inputs.known(y, len(predicted), self.classes_, self.unlabeled)
         if not (known := ~pd.isna(y)).any():
             raise ValueError("y has no labels to score: every entry marks a row without one")
+        if sample_weight is not None and np.shape(sample_weight) != y.shape:
+            raise ValueError(
+                f"sample_weight must have shape {y.shape}, got {np.shape(sample_weight)}"
+            )
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return float(np.average(predicted[known].astype(object) == y[known], weights=weights))
 
@@ -281,7 +289,8 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         r"""Return ``n`` new rows of a class, in the domain's own shape and units.
 
         Each is the mean of :math:`p(x \mid z)` at a draw from :math:`p(z \mid y)`, made with
-        ``random_state``.
+        ``random_state``. So rows vary less than real ones, a table's hardly at all. Dates come
+        back as seconds since 1970.
         """
         index, classes = self._index(domain), self.classes_.tolist()
         if label not in classes:
@@ -416,21 +425,24 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         if isinstance(domains[0], _tables.Table) and domains[0].names:
             self.feature_names_in_ = np.array(domains[0].names, dtype=object)
 
-    def _train(self, training: Training, stream: Stream, every: int) -> Iterator[int]:
+    def _train(
+        self, training: Training, stream: Stream, every: int, stacklevel: int = 2
+    ) -> Iterator[int]:
         with tqdm(total=training.total, desc="AVDA", unit="step", disable=not self.progress) as bar:
-            while len(training.history) < training.total:
+            for start in range(0, training.total, every):
                 try:
-                    with stream:
-                        training.advance(every)
+                    while (left := min(start + every, training.total) - len(training.history)) > 0:
+                        with stream:
+                            training.advance(steps := min(left, CHECK_EVERY))
+                        bar.update(steps)
                 except FloatingPointError:
                     del self._model  # Its weights are no longer numbers.
                     raise
                 finally:
                     self.history_ = pd.DataFrame(training.history)
-                bar.update(len(training.history) - bar.n)
                 yield len(training.history)
         for message in _harm.harm(training, self.classes_):
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=stacklevel)
 
     def _perturbation(self) -> Callable[[Tensor], Tensor]:
         return _augment.chosen(self.augment, True, self.settings_["scaling"])

@@ -13,7 +13,8 @@ def harm(training: Training, classes: np.ndarray) -> Iterator[str]:
     if not training.recipe.steps:
         return
     before, after = training.correct_before, training.correct()
-    if after < before:
+    # Among many labels, a few lie so near a border that any step moves them across.
+    if after < before - len(training.data.labeled) // 50:
         yield (
             f"adapting did harm: of {len(training.data.labeled)} labelled target rows the model "
             f"got {before} right before it and {after} after; try a lower learning_rate, or "

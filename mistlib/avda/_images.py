@@ -32,7 +32,7 @@ class Images:
     def encode(self, X: Any, name: str) -> Tensor:
         X = _checked(X, name)
         channels, *size = self.shape
-        out = torch.empty(0, *self.shape)
+        out = torch.empty(0, *self.shape, dtype=torch.float32)
         for start in range(0, len(X), 2048):
             x = torch.from_numpy(_channels_first(X[start : start + 2048]).astype(np.float32))
             x = _resize(_with_channels(x, channels, name), size)
@@ -42,7 +42,7 @@ class Images:
                 x = 2 * (x - self.low) / (self.high - self.low or 1) - 1
             if not start:  # Filled in place, since joining the parts would double the memory.
                 layout = torch.contiguous_format if x.is_contiguous() else torch.channels_last
-                out = torch.empty(len(X), *self.shape, memory_format=layout)
+                out = torch.empty(len(X), *self.shape, dtype=x.dtype, memory_format=layout)
             out[start : start + len(x)] = x
         return out
 

@@ -12,7 +12,7 @@ MAX_SPARSE_CELLS = 250_000_000
 
 
 class Domains(NamedTuple):
-    """`rows` and `names` hold the source and, if there is one, the target. No label is -1."""
+    """`rows` and `names` hold the source and, if there is one, the target. A gap in y is -1."""
 
     rows: list[Any]
     names: list[str]
@@ -65,6 +65,8 @@ def rows(X: Any, name: str) -> Any:
     elif isinstance(X, torch.Tensor):
         X = X.detach().to_dense().cpu()
         X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
+    elif isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "buif":
+        X = X.astype(float).filled(np.nan)
     elif not isinstance(X, pd.DataFrame):
         try:
             array = np.asarray(X)
@@ -108,11 +110,15 @@ def known(
     y: Any, n: int, classes: np.ndarray, unlabeled: Any, rows_name: str = "X", name: str = "y"
 ) -> np.ndarray:
     """The labels, with None in place of every mark of a row that has none."""
+    if np.ndim(unlabeled):
+        raise ValueError(f"unlabeled must be one value, such as -1 or '?', got {unlabeled!r}")
     y = labels(y, name, n, rows_name)
     y[pd.isna(y)] = None
     # NumPy turns -1 and NaN into text when they are put in an array of strings.
     markers = [-1, "-1", "nan"] if unlabeled is None else [unlabeled, str(unlabeled)]
     for marker in markers:
+        if pd.isna(marker):
+            continue
         if marker not in classes.tolist() or (name == "y_target" and unlabeled is not None):
             y[y == marker] = None
     return y

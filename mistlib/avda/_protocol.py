@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 
 def few_shot(y: Any, shots: int, *, seed: int = 0) -> np.ndarray:
@@ -11,9 +12,12 @@ def few_shot(y: Any, shots: int, *, seed: int = 0) -> np.ndarray:
     With the same seed, more shots keep the labels that fewer shots kept.
 
     >>> few_shot(["a", "a", "b", "b", "b"], 1).tolist()
-    ['a', None, None, None, 'b']
+    ['a', None, 'b', None, None]
     """
     y = np.asarray(y)
+    if y.ndim != 1 or pd.isna(y).any():
+        got = "a missing one" if y.ndim == 1 else f"shape {y.shape}"
+        raise ValueError(f"y must have one label for every row, got {got}")
     if not isinstance(shots, int | np.integer) or shots < 0:
         raise ValueError(f"shots must be a whole number of at least 0, got {shots!r}")
     order = np.random.default_rng(seed).permutation(len(y))

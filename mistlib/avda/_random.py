@@ -11,7 +11,7 @@ _TURN = threading.RLock()
 
 
 class Stream:
-    """Inside ``with``, torch draws from this stream; outside, the caller's state is untouched."""
+    """Inside ``with``, torch draws float32 from this stream; outside, nothing has changed."""
 
     def __init__(self, random_state: Any, device: torch.device) -> None:
         try:
@@ -21,7 +21,7 @@ class Stream:
                 "random_state must be None, a whole number from 0 to 2**32 - 1 or a RandomState, "
                 f"got {random_state!r}"
             ) from None
-        self.generators = [torch.default_generator]
+        self.generators, self.dtype = [torch.default_generator], torch.float32
         if device.type == "cuda":
             torch.cuda.init()
             index = torch.cuda.current_device() if device.index is None else device.index
@@ -44,3 +44,5 @@ class Stream:
         for generator, state in zip(self.generators, self.states, strict=True):
             generator.set_state(state)
         self.states = current
+        dtype, self.dtype = self.dtype, torch.get_default_dtype()
+        torch.set_default_dtype(dtype)
