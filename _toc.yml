@@ -10,7 +10,7 @@ parts:
       - file: book/domain_shift
       - file: book/supervised_loss
       - file: book/unsupervised_loss
-  #     - file: book/training
+      - file: book/training
   #     - file: book/reproducing
   - caption: Estimating information
     numbered: 1
