@@ -63,8 +63,8 @@ PAPER = Recipe(
     alpha=(1.0, 1.0),
     gamma=0.9,
     likelihood="gaussian",
-    # The paper gives no variance for p(x|z). At 1, the sum over pixels drowns the class terms;
-    # this is a variance of 500, about the mean squared error of a 32x32 image.
+    # Our choice: we fix the variance of p(x|z), which the paper's decoder computes. At 1, the sum
+    # over pixels drowns the class terms; this weight amounts to a variance of 500.
     reconstruction_weight=0.002,
     adversarial_weight=1.0,
     saturating=True,
