@@ -19,7 +19,7 @@ parts:
       - file: book/conditional_entropy
       - file: book/critics
       - file: book/neighbours
-  #     - file: book/trust
+      - file: book/trust
   - caption: Together
     numbered: 1
     chapters:
