@@ -19,11 +19,19 @@ class ChapterParameters(SphinxDirective):
         for name in chapters.names():
             page = f"/book/{name}"
             title = f"{{doc}}`{page}`" if page[1:] in self.env.found_docs else ""
-            lines += [f"**`{name}`** {title}", "", "| Parameter | Default | `--profile gpu` |"]
+            lines += [
+                f"**`{name}`** {title}",
+                "",
+                "| Parameter | Default | `--profile gpu` |",
+            ]
             lines += ["| --- | --- | --- |"]
             full = chapters.parameters(name, profile="gpu")
             for parameter, default in chapters.parameters(name).items():
-                on_gpu = "the same" if full[parameter] == default else f"`{full[parameter]!r}`"
+                on_gpu = (
+                    "the same"
+                    if full[parameter] == default
+                    else f"`{full[parameter]!r}`"
+                )
                 lines += [f"| `{parameter}` | `{default!r}` | {on_gpu} |"]
             lines += [""]
         return self.parse_text_to_nodes("\n".join(lines))
@@ -43,7 +51,9 @@ class CommandOptions(SphinxDirective):
         lines = ["| Argument | Meaning |", "| --- | --- |"]
         for action in command._actions[1:]:  # the first is --help
             meaning = action.help.replace("--", r"\-\-")
-            lines += [f"| `{formatter._format_action_invocation(action)}` | {meaning} |"]
+            lines += [
+                f"| `{formatter._format_action_invocation(action)}` | {meaning} |"
+            ]
         return self.parse_text_to_nodes("\n".join(lines))
 
 
