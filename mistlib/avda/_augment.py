@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from mistlib.avda._images import standardize
+from mistlib.avda._networks import WIDE
 
 
 def chosen(own: object, built_in: bool, scaling: str) -> Callable[[Tensor], Tensor]:
@@ -38,9 +39,9 @@ def _augment(x: Tensor, scaling: str) -> Tensor:
 
 def _perturb(x: Tensor) -> Tensor:
     # Among few columns each may be the only one that tells the class, so none is dropped.
-    drop = 0.4 * min(1, max(0, (x.shape[1] - 8) / 192))
+    drop = 0.4 * min(1, max(0, (x.shape[1] - 8) / (WIDE - 8)))
     x = x * (torch.rand_like(x) >= drop) / (1 - drop)
-    return x if drop == 0.4 else x + 0.1 * torch.randn_like(x)
+    return x if x.shape[1] >= WIDE else x + 0.1 * torch.randn_like(x)
 
 
 def _warp(x: Tensor) -> Tensor:

@@ -289,8 +289,7 @@ class AVDA(ClassifierMixin, TransformerMixin, BaseEstimator):
         r"""Return ``n`` new rows of a class, in the domain's own shape and units.
 
         Each is the mean of :math:`p(x \mid z)` at a draw from :math:`p(z \mid y)`, made with
-        ``random_state``. So rows vary less than real ones, a table's hardly at all. Dates come
-        back as seconds since 1970.
+        ``random_state``. So rows vary less than real ones. Dates come back as seconds since 1970.
         """
         index, classes = self._index(domain), self.classes_.tolist()
         if label not in classes:

@@ -66,7 +66,7 @@ def rows(X: Any, name: str) -> Any:
         X = X.detach().to_dense().cpu()
         X = (X.float() if X.dtype == torch.bfloat16 else X).numpy()
     elif isinstance(X, np.ma.MaskedArray) and X.dtype.kind in "buif":
-        X = X.astype(float).filled(np.nan)
+        X = np.ma.filled(X.astype(float), np.nan)
     elif not isinstance(X, pd.DataFrame):
         try:
             array = np.asarray(X)

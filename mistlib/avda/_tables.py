@@ -14,6 +14,7 @@ from torch import Tensor
 from mistlib.avda import _units
 
 MAX_CATEGORIES = 100
+ENOUGH_ROWS = 20_000
 
 
 @dataclass
@@ -93,7 +94,8 @@ class Table:
         """Flags for each column of categories. A category that is new has none set."""
         for i, categories in enumerate(self.categories):
             if categories:
-                codes = pd.Index(categories, dtype=object).get_indexer(_words(X.iloc[:, i]))
+                words = pd.Index(_words(X.iloc[:, i]), dtype=object)
+                codes = pd.Index(categories, dtype=object).get_indexer(words)
                 yield codes[:, None] == np.arange(len(categories))
 
     def numbers(self, X: pd.DataFrame, name: str) -> np.ndarray:
@@ -133,16 +135,25 @@ def fit(
         raise ValueError(f"{names[0]} has nothing to learn from: it is all text that never repeats")
     numbers = [table.numbers(frame, name) for frame, name in zip(frames, names, strict=True)]
     table.gaps = np.flatnonzero(np.any([np.isnan(x).any(0) for x in numbers], 0)).tolist()
-    n = numbers[0].shape[1]
-    if any(table.categories):  # They need no scale, but they too tell the proportions.
-        numbers = [np.hstack([x, *table.one_hot(X)]) for x, X in zip(numbers, frames, strict=True)]
-    units, proportions = _units.standard(numbers, y_source, y_target)
+    # Categories need no scale, but they too tell the proportions.
+    rows = _enough(y_source), _enough(y_target)
+    columns = [
+        np.hstack([x[some], *table.one_hot(X.iloc[some])])
+        for x, X, some in zip(numbers, frames, rows, strict=False)
+    ]
+    units, proportions = _units.standard(columns, y_source[rows[0]], y_target[rows[1]])
     if scaling == "range":
         units = _units.ranged(numbers)
-    tables = [
-        replace(table, center=u.center[:n].tolist(), scale=u.scale[:n].tolist()) for u in units
-    ]
+    n = numbers[0].shape[1]
+    tables = [replace(table, center=c[:n].tolist(), scale=s[:n].tolist()) for c, s in units]
     return tables, proportions
+
+
+def _enough(y: np.ndarray) -> np.ndarray:
+    """Rows to take statistics from: all of a small table; of a large one, some of each label."""
+    chosen = np.random.default_rng(0).random(len(y)) * len(y) < ENOUGH_ROWS
+    chosen[pd.Series(y).groupby(y).head(5).index] = True
+    return np.flatnonzero(chosen)
 
 
 def column_names(X: Any, name: str) -> list[str] | None:

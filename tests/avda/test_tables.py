@@ -145,6 +145,12 @@ def test_the_classes_line_up_whatever_their_proportions(source, target, distance
     np.testing.assert_allclose(pi, np.divide(target, sum(target)), atol=0.06)
 
 
+def test_a_large_table_is_scaled_from_a_part_that_has_every_class():
+    X, y = blobs([100_000, 100_000, 1], 4, 0)
+    (x_s, x_t), pi = encoded(X, y, 5 * X)
+    assert len(pi) == 3 and (x_s - x_t).abs().mean() < 0.03
+
+
 def test_a_real_shift_is_not_explained_away_by_proportions():
     X, y = load_digits(return_X_y=True)
     moved = np.roll(X[900:].reshape(-1, 8, 8), 1, axis=2).reshape(-1, 64)
