@@ -34,9 +34,10 @@ def estimate_mi(
     and the order of rows do not matter. Rows with missing values are dropped and counted.
 
     ``"auto"`` fits Gaussian and Student copulas, mixtures, tables, trees and a neural critic, and
-    in a few dimensions tries KSG. It chooses on rows set aside for that, and scores every other
-    row with a model that was fitted without it. The value tends to err low. At most 200,000 rows
-    are scored, unless x or y is discrete.
+    tries KSG where the dependence lies in groups of a few columns. It chooses on rows set aside
+    for that, and scores every other row with a model that was fitted without it. The value tends
+    to err low. At most 200,000 rows are scored (50,000 by KSG), unless x or y is discrete. Rows
+    must be independent draws, which those of a time series are not.
 
     Args:
         x: An array, tensor, list, Series or DataFrame with one row for each observation: at
