@@ -24,7 +24,7 @@ parts:
     numbered: 1
     chapters:
       - file: book/embedding
-  #     - file: book/own_data
+      - file: book/own_data
   - caption: Reference
     chapters:
       - file: book/reference/api
