@@ -61,8 +61,8 @@ def linearly_determined(source: pd.DataFrame, target: pd.DataFrame) -> bool:
     """Whether a continuous column of `target` is linear in `source`, which ranks would blur."""
 
     def numbers(table: pd.DataFrame) -> np.ndarray:
-        values = table.iloc[:_ROWS].select_dtypes("number", exclude="timedelta")
-        values = values.loc[:, (values.nunique() > len(values) / 2).to_numpy()].to_numpy(float)
+        table = table.iloc[:_ROWS].select_dtypes("number", exclude="timedelta")
+        values = table.loc[:, (table.nunique() > len(table) / 2).to_numpy()].to_numpy(float)
         values = values / np.abs(values).max(0, initial=0)
         return values - np.median(values, axis=0)
 

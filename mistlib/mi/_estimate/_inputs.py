@@ -136,7 +136,7 @@ def _stated(discrete: Any, tables: Tables) -> dict[tuple[str, Any], bool]:
             raise ValueError(
                 f"discrete needs one flag for each of {', '.join(tables)}, got {len(items)}"
             )
-    stated = {}
+    stated: dict[tuple[str, Any], bool] = {}
     for key, value in discrete.items():
         found = [p for p in places if p[1] == key] or [p for p in places if p[0] == key]
         if not found:

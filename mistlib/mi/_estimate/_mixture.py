@@ -77,10 +77,8 @@ def mixture(sample: Sample) -> Model | None:
     limit = min(
         64 if len(sample.rows) > 20_000 or dx + dy > 2 else 32, _MAX_COMPONENTS // len(blocks)
     )
-    fits = [
-        _grow(*(np.hstack([x[:, i], y[:, j]]) for x, y in (train, check)), limit, problem.rng)
-        for i, j in blocks
-    ]
+    groups = ([np.hstack([x[:, i], y[:, j]]) for x, y in (train, check)] for i, j in blocks)
+    fits = [_grow(z, held_out, limit, problem.rng) for z, held_out in groups]
 
     def pairs(rows_x: np.ndarray, rows_y: np.ndarray) -> Tensor:
         x, y = problem.x.features(rows_x), problem.y.features(rows_y)

@@ -160,10 +160,10 @@ def _build(
         share = torch.tensor(np.bincount(labels) / len(labels), device=device)
         if kind is PQ:
             return PQ(dx, 1, n_bins=len(share), quantizer=torch.flatten)
-        q = conditional_categorical(len(share), dx)
+        classifier = conditional_categorical(len(share), dx)
         if kind is BA:
-            return BA(q, torch.special.entr(share).sum())
-        return DoE(q, Categorical(share)) if kind is DoE else kind(q)
+            return BA(classifier, torch.special.entr(share).sum())
+        return DoE(classifier, Categorical(share)) if kind is DoE else kind(classifier)
     if kind is PQ:
         return PQ(dx, dy, n_bins=_BINS)
     if kind is GM:
