@@ -30,7 +30,7 @@ parts:
       - file: book/reference/api
       - file: book/reference/running
       # - file: book/reference/figures_avda
-      # - file: book/reference/figures_estimates
+      - file: book/reference/figures_estimates
       - file: book/reference/figures_speed
       - file: book/reference/errata
       - file: book/reference/bibliography
