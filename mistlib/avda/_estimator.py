@@ -258,6 +258,7 @@ class AVDA(Fitted):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
+    @torch.inference_mode(False)
     def _prepare(
         self, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any, unlabeled: Any
     ) -> tuple[Training, Stream]:

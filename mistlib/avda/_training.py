@@ -49,6 +49,7 @@ class Training:
         self.expected = model.prior.pi[TARGET].clone()  # The proportions, before any guess.
         self.correct_before = 0
 
+    @torch.inference_mode(False)
     @torch.enable_grad()
     def advance(self, n: int) -> None:
         """Take the next `n` steps, or those that are left."""

@@ -161,4 +161,6 @@ def _features(
         ours[name], theirs[name] = values, _respell(other, values) if is_text else other
     if not ours:
         raise ValueError(f"{source.path} has no column to learn from")
-    return pd.DataFrame(ours), pd.DataFrame(theirs)
+    # As categories, so that AVDA does not wonder whether the text is numbers.
+    chosen = {name: "category" for name in ours if name in categories}
+    return pd.DataFrame(ours).astype(chosen), pd.DataFrame(theirs).astype(chosen)

@@ -157,3 +157,12 @@ def test_adapting_beats_the_source_alone_and_finds_the_targets_proportions():
     adapted = AVDA(**short).fit(*source, X, few_shot(y, 1))
     assert adapted.score(X, y) > max(0.85, alone.score(X, y) + 0.05)
     assert adapted.target_proportions_[::2].sum() == pytest.approx(np.mean(y % 2 == 0), abs=0.1)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_fit_where_the_caller_has_turned_gradients_off(mode):
+    X, y = np.random.default_rng(0).normal(size=(20, 3)), np.arange(20) % 2
+    model = AVDA(pretrain_steps=2, steps=2, random_state=0, progress=False)
+    expected = model.fit(X, y).predict_proba(X)
+    with mode():
+        np.testing.assert_array_equal(model.fit(X, y).predict_proba(X), expected)
