@@ -17,7 +17,7 @@ class MIResult:
         interval: A nominal 95% interval: the sampling noise, widened by the bias that could be
             measured. It cannot cover dependence that no model found. Its upper end is infinite
             where the data set no limit. Under ``"auto"`` it held the truth in 96% of the unwarned
-            runs on the 40 standard tasks. A named method's interval holds it far less often.
+            runs on the 40 standard tasks. A named method's interval holds it less often.
         p_value: For the hypothesis that x and y are independent; ``None`` with ``given=``.
         method: The estimator, with what ``"auto"`` chose.
         warnings: Reasons, in plain words, to doubt the value or to look at the data. They are
