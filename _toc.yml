@@ -11,7 +11,7 @@ parts:
       - file: book/supervised_loss
       - file: book/unsupervised_loss
       - file: book/training
-  #     - file: book/reproducing
+      - file: book/reproducing
   - caption: Estimating information
     numbered: 1
     chapters:
@@ -29,7 +29,7 @@ parts:
     chapters:
       - file: book/reference/api
       - file: book/reference/running
-      # - file: book/reference/figures_avda
+      - file: book/reference/figures_avda
       - file: book/reference/figures_estimates
       - file: book/reference/figures_speed
       - file: book/reference/errata
