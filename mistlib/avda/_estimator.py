@@ -258,7 +258,6 @@ class AVDA(Fitted):
         tags.transformer_tags.preserves_dtype = ["float32"]
         return tags
 
-    @torch.inference_mode(False)
     def _prepare(
         self, X: Any, y: Any, X_target: Any, y_target: Any, sample_domain: Any, unlabeled: Any
     ) -> tuple[Training, Stream]:
@@ -270,13 +269,13 @@ class AVDA(Fitted):
         recipe = _recipe.resolve(self.recipe, vars(self), *sizes, given.rows[0].shape[1])
         own = self.encoder is not None or self.decoders is not None
         domains, pi = _data.describe(given, recipe, keep_shape=own and self.image_size is None)
-        data = _data.encode(given, domains, device)
-        with (stream := Stream(self.random_state, device)):
+        with torch.inference_mode(False), (stream := Stream(self.random_state, device)):
+            data = _data.encode(given, domains, device)
             model = build(domains[0].shape, pi.shape[1], recipe, self.encoder, self.decoders)
             augment = _augment.chosen(self.augment, recipe.augment, recipe.scaling)
             _augment.check(augment, data.source[:2])
-        model.prior.pi[:] = torch.tensor(pi)
-        self._adopt(model.to(device), domains, given.classes, vars(recipe), pd.DataFrame())
+            model.to(device).prior.pi[:] = torch.tensor(pi)
+        self._adopt(model, domains, given.classes, vars(recipe), pd.DataFrame())
         return Training(model, data, recipe, augment), stream
 
     def _adopt(
