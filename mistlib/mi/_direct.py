@@ -40,6 +40,8 @@ class KSG(_Direct):
 
     Discrete and mixed variables work too. A row with k or more exact twins takes its own count
     in place of k, as in Gao et al. (2017), and other ties are broken by a fixed, tiny noise.
+    A label's codes count as distances, though, so beside many columns, where neighbours are far
+    apart, its classes blur and the estimate is far too low. Use ``estimate_mi`` there.
 
     Args:
         k: The number of neighbours. More gives less variance and more bias.
