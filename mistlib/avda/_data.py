@@ -6,14 +6,14 @@ import numpy as np
 import torch
 
 from mistlib.avda import _images, _tables
+from mistlib.avda._guesses import floored
 from mistlib.avda._inputs import Domains
 from mistlib.avda._model import TARGET
 from mistlib.avda._recipe import Recipe
 from mistlib.avda._training import Data
 
-Codecs = Sequence[
-    _images.Images | _tables.Table
-]  # The source's and, if there is one, the target's.
+# The source's and, if there is one, the target's.
+Codecs = Sequence[_images.Images | _tables.Table]
 
 
 def longest_side(given: Domains) -> int | None:
@@ -32,7 +32,7 @@ def describe(given: Domains, recipe: Recipe, keep_shape: bool) -> tuple[Codecs, 
         given.rows, given.names, recipe.scaling, given.y_source, given.y_target
     )
     if recipe.target_proportions and len(tables) > 1:
-        pi[TARGET] = 0.99 * target + 0.01 / len(target)
+        pi[TARGET] = floored(torch.tensor(target)).numpy()
     return tables, pi
 
 

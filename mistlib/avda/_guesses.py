@@ -48,7 +48,7 @@ def guess(model: Model, x: Tensor, recipe: Recipe, progress: float) -> Guesses:
     rank = (-sureness).argsort(stable=True).argsort() / len(x)
     weight = trusted * (1 + 8 * rank**3) + 1e-3
     weight = weight / torch.zeros_like(push).index_add(0, label, weight)[label].sqrt()
-    return Guesses(x, label, trusted, weight.cumsum(0), 0.99 * q.mean(0) + 0.01 / q.shape[1])
+    return Guesses(x, label, trusted, weight.cumsum(0), floored(q.mean(0)))
 
 
 @torch.no_grad()
@@ -65,7 +65,7 @@ def guess_table(model: Model, x: Tensor, recipe: Recipe, progress: float, pi: Te
 
     log_q = class_posterior(model.encode(x).loc, model.prior(), pi.log())
     q = balanced(log_q)
-    proportions = 0.99 * q.mean(0) + 0.01 / len(pi)
+    proportions = floored(q.mean(0))
     if recipe.neighbors and len(x) > 1:
         own = balanced(log_q / 2)  # Or a network that is too sure could never be outvoted.
         near = neighbors(model.first_layer(x), recipe.neighbors)
@@ -80,6 +80,11 @@ def guess_table(model: Model, x: Tensor, recipe: Recipe, progress: float, pi: Te
     # Each class is drawn as often as it is thought to occur, however few of its rows are sure.
     drawn = torch.zeros_like(pi).index_add(0, label, weight).clamp(min=1)
     return Guesses(x, label, trusted, (weight * (q.sum(0) / drawn)[label]).cumsum(0), proportions)
+
+
+def floored(pi: Tensor) -> Tensor:
+    """Class proportions with 1% spread evenly, so that no class is ruled out for good."""
+    return 0.99 * pi + 0.01 / len(pi)
 
 
 def _voted(own: Tensor, near: Tensor, vote: Tensor | float) -> Tensor:
